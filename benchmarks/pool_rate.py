@@ -18,8 +18,9 @@ from scoring_speed import SHAPES, SMOLLM, TEMPLATE, draw, engine_loop, load, rea
 from transformers import AutoTokenizer
 
 import forwhom
+from forwhom.operators.engines.local_spec import LocalSpec
 from forwhom.operators.engines.request import Hardware
-from forwhom.operators.engines.transformers_spec import ModelSettings, TransformersSpec
+from forwhom.operators.engines.settings import ModelSettings
 
 
 def write_pairs(path, requests):
@@ -69,7 +70,7 @@ def main():
         in_pool = pool_rate(folder / "cache")
         pooled = results.scores.sort(pl.col("item_id").cast(int), "candidate")["score"].to_numpy()
 
-        engine = TransformersSpec.resolve(ModelSettings(**settings), "reward").build(Hardware(gpus=1))
+        engine = LocalSpec.resolve(ModelSettings(**settings), "reward").build(Hardware(gpus=1))
         engine_loop(engine, requests[:32])
         start = time.perf_counter()
         scores = engine_loop(engine, requests)

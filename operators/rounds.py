@@ -2,19 +2,29 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import polars as pl
 
 from forwhom.operators import status
+from forwhom.operators.digest import digest
 from forwhom.operators.engines.request import EngineSpec
-from forwhom.operators.schema import ENTRY, MESSAGES
+from forwhom.operators.schema import DETAIL, ENTRY, MESSAGES
 
 # All that a context or a scorer under test learns of an item. The answer key and the segments are not among it.
 CASE_COLUMNS = ("item_id", "user_id", "user_hash", "prompt", "thread", "candidates", "content_id")
+NO_PROFILE = ""
 
 SHOWN_ENTRY = pl.Struct([field for field in ENTRY.fields if field.name != "thread"])
 PROFILES = pl.Schema(
-    {"profile_id": pl.String(), "template": pl.String(), "persona": pl.String(), "history": pl.List(SHOWN_ENTRY)}
+    {
+        "profile_id": pl.String(),
+        "template": pl.String(),
+        "persona": pl.String(),
+        "history": pl.List(SHOWN_ENTRY),
+        "as_turns": pl.Boolean(),
+    }
 )
 REQUESTS = pl.Schema(
     {
@@ -23,6 +33,7 @@ REQUESTS = pl.Schema(
         "profile_id": pl.String(),
         "prompt": MESSAGES,
         "candidates": pl.List(pl.String),
+        "task": pl.String(),  # a language model's Task, as JSON
     }
 )
 
@@ -33,18 +44,43 @@ IS_OK = pl.col("status") == status.OK
 class Batch:
     """The items of some whole users under one context."""
 
-    cases: pl.LazyFrame  # CASE_COLUMNS, profile_id, status, and what rounds have added
+    cases: pl.LazyFrame  # CASE_COLUMNS, question, profile_id, status, and what rounds have added
     profiles: pl.LazyFrame  # PROFILES: each history stands once, however many cases show it
+    details: tuple[pl.LazyFrame, ...] = ()  # DETAIL
+    fitted: Any = None  # what Steps.fit made of the whole dataset
 
-    def with_columns(self, **columns: pl.Expr) -> "Batch":
+    def with_columns(self, **columns: pl.Expr | pl.Series) -> "Batch":
         return replace(self, cases=self.cases.with_columns(**columns))
+
+    def with_details(self, rows: Sequence[dict[str, Any]]) -> "Batch":
+        return replace(self, details=(*self.details, pl.LazyFrame(rows, DETAIL)))
+
+    def reworded(self, prompt: pl.Expr | pl.Series) -> "Batch":
+        """For a context that adds to each prompt, while its cases go on sharing their profiles."""
+        cases = self.cases.with_columns(prompt=prompt).collect()
+        wordings = cases.select(pl.struct("content_id", "prompt").struct.json_encode()).to_series()
+        content_id = pl.Series([digest(wording) for wording in wordings], dtype=pl.String)
+        return replace(self, cases=cases.with_columns(content_id=content_id, reworded=True).lazy())
 
 
 @dataclass(frozen=True)
 class Round:
     engine: EngineSpec
     ask: Callable[[Batch], pl.LazyFrame]  # to REQUESTS
-    use: Callable[[Batch, pl.LazyFrame], Batch]  # from replies: key, status, values, dropped, escaped
+    use: Callable[[Batch, pl.LazyFrame], Batch]  # from replies: key, status, values, dropped, escaped, texts
+    grades: bool = False  # only a grader's cases have `answer_key`, and only during its round
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Something learnt from all users of a dataset under one context, after the rounds."""
+
+    gather: Callable[[Batch], Any]  # from each shard; it goes to the driver, so it holds no text
+    combine: Callable[[list[Any]], Any]  # to Batch.fitted
+
+
+def _unchanged(batch: Batch) -> Batch:
+    return batch
 
 
 @dataclass(frozen=True)
@@ -52,4 +88,20 @@ class Steps:
     """An operator's work: its rounds in order, then a step that needs no model."""
 
     rounds: Sequence[Round] = ()
-    finish: Callable[[Batch], Batch] = lambda batch: batch
+    finish: Callable[[Batch], Batch] = _unchanged
+    fit: Fit | None = None
+    # A scorer's own outcomes, from its finished cases with `answer_key` and the segments: item_id, metric, status and
+    # value, and perhaps step, prediction and target. They take the place of any dataset metric of the same name.
+    measure: Callable[[Batch], pl.LazyFrame] | None = None
+
+    def then(self, later: "Steps") -> "Steps":
+        """These steps, with `later` starting from their result."""
+        if not later.rounds:
+            return replace(later, rounds=self.rounds, finish=partial(_after, self.finish, later.finish))
+        first, *rest = later.rounds
+        ask, use = (partial(_after, self.finish, step) for step in (first.ask, first.use))
+        return replace(later, rounds=[*self.rounds, replace(first, ask=ask, use=use), *rest])
+
+
+def _after(earlier: Callable[[Batch], Batch], step: Callable[..., Any], batch: Batch, *more: Any) -> Any:
+    return step(earlier(batch), *more)

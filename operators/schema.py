@@ -28,8 +28,16 @@ ANSWER_KEY = pl.Struct(
         "rating": pl.Float64(),
         "rubric": pl.List(pl.Struct({"aspect": pl.String(), "evidence": pl.String(), "reason": pl.String()})),
         "narrative": pl.String(),
+        # The rest are for questions put to an assistant.
+        "reference": pl.String(),  # the right answer, as text
+        "preference": pl.String(),  # the one under test
+        "evidence_depth": pl.UInt32(),  # how many of the newest history entries it takes to hold the evidence
     }
 )
+ASSISTANT_KEY = ("reference", "preference", "evidence_depth")
+
+# What a dataset's items ask. An open question has no candidates.
+COMPARISON, MULTIPLE_CHOICE, TRUE_FALSE, OPEN = "comparison", "multiple_choice", "true_false", "open"
 
 USERS = pl.Schema(
     {
@@ -113,6 +121,20 @@ OUTCOMES = pl.Schema(
         "target": pl.Float64(),
     }
 )
+
+# What led to a score, such as a judge's reply or a plan.
+DETAIL = pl.Schema(
+    {
+        "user_id": pl.String(),
+        "item_id": pl.String(),  # null where it is about the user
+        "kind": pl.String(),
+        "name": pl.String(),
+        "candidate": pl.UInt32(),  # where it is about one of them
+        "value": pl.Float64(),
+        "text": pl.String(),
+    }
+)
+DETAILS = pl.Schema({**CELL, **DETAIL})  # a context's have no model
 
 # With segments. What a run keeps of each item, for analysis and the report.
 ITEM_FACTS = pl.Schema(

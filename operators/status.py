@@ -7,11 +7,15 @@ TOO_LONG = "too_long"
 NOT_FINITE = "not_finite"
 REFUSED = "refused"
 FAILED = "failed"
-UNSCORED = (TOO_LONG, NOT_FINITE, REFUSED, FAILED)
+UNPARSED = "unparsed"
+UNSCORED = (TOO_LONG, NOT_FINITE, REFUSED, FAILED, UNPARSED)
 
 # The cell does not apply to the item. These are counted apart.
 NO_HISTORY = "no_history"
 NO_PERSONA = "no_persona"
 NO_DONOR = "no_donor"
 NO_COMPARISON = "no_comparison"
-NOT_APPLICABLE = (NO_HISTORY, NO_PERSONA, NO_DONOR, NO_COMPARISON)
+NO_RUBRIC = "no_rubric"
+NOT_ASKED = "not_asked"  # this kind of model cannot take this kind of question
+EVIDENCE_CUT = "evidence_cut"  # what would answer the question did not fit the model
+NOT_APPLICABLE = (NO_HISTORY, NO_PERSONA, NO_DONOR, NO_COMPARISON, NO_RUBRIC, NOT_ASKED, EVIDENCE_CUT)

@@ -3,8 +3,8 @@
 import math
 import time
 import traceback
-from functools import cached_property
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import pyarrow as pa
@@ -17,7 +17,8 @@ from forwhom.pipeline.feed import unpack
 
 FLUSH_SECONDS = 2.0
 
-RECEIPT = pa.schema({"requests": pa.int64(), "tokens": pa.int64(), "seconds": pa.float64(), "error": pa.string()})
+USAGE = ("tokens", "generated_tokens", "seconds")
+RECEIPT = pa.schema({"requests": pa.int64(), **dict.fromkeys(USAGE, pa.float64()), "error": pa.string()})
 
 
 class EngineFailed(Exception):
@@ -30,11 +31,17 @@ class EngineActor:
         self.hardware = hardware
         self.cache = cache
         self.error: str | None = None
+        self._lock = Lock()  # an engine that queues work has two batches at once
+        self._engine: Engine | None = None
+        self._reported = (0, 0, 0.0)
 
-    @cached_property
+    @property
     def engine(self) -> Engine:
-        self.cache.check_shared(self.spec)
-        return self.spec.build(self.hardware)
+        with self._lock:
+            if self._engine is None:
+                self.cache.check_shared(self.spec)
+                self._engine = self.spec.build(self.hardware)
+            return self._engine
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         """An error comes back as text: raised, Ray would bury its cause in logs."""
@@ -48,7 +55,7 @@ class EngineActor:
 
     def _answer(self, batch: pa.Table) -> dict[str, Any]:
         engine = self.engine
-        tokens, started = engine.tokens, time.monotonic()
+        started = time.monotonic()
         requests, addresses = unpack(batch)
         unsaved: list[tuple[int, dict[str, Any]]] = []
         saved_at = started
@@ -61,7 +68,13 @@ class EngineActor:
                     unsaved, saved_at = [], time.monotonic()
         finally:
             self.cache.write(self.spec, unsaved)
-        return {"requests": len(requests), "tokens": engine.tokens - tokens, "seconds": time.monotonic() - started}
+        return {"requests": len(requests), **self._usage_since_last(engine, started)}
+
+    def _usage_since_last(self, engine: Engine, started: float) -> dict[str, float]:
+        with self._lock:
+            tokens, generated, until = self._reported
+            now = self._reported = engine.tokens, engine.generated, time.monotonic()
+        return dict(zip(USAGE, (now[0] - tokens, now[1] - generated, now[2] - max(started, until)), strict=True))
 
 
 def _as_row(key: str, reply: Reply) -> dict[str, Any]:
@@ -71,6 +84,7 @@ def _as_row(key: str, reply: Reply) -> dict[str, Any]:
         "values": reply.values,
         "dropped": reply.dropped,
         "escaped": reply.escaped,
+        "texts": reply.texts,
     }
     if not all(map(math.isfinite, reply.values or ())):
         row |= {"status": status.NOT_FINITE, "values": None}

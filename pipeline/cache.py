@@ -25,7 +25,7 @@ SHARD_BITS = 4
 LABEL = "engine.json"  # says whose folder it is; its time says when it was last used
 
 # Any other status may be a passing failure, and is kept for this run only.
-LASTING_STATUSES = (status.OK, status.TOO_LONG, status.REFUSED)
+LASTING_STATUSES = (status.OK, status.TOO_LONG, status.REFUSED, status.UNPARSED)
 
 SCHEMA = pa.schema(
     {
@@ -34,6 +34,7 @@ SCHEMA = pa.schema(
         "values": pa.list_(pa.float64()),
         "dropped": pa.uint32(),
         "escaped": pa.uint32(),
+        "texts": pa.list_(pa.string()),  # a file may lack it
     }
 )
 
@@ -105,10 +106,9 @@ def _read_file(folder: Folder, name: str) -> pa.Table | None:
     except FileNotFoundError:
         return None
     try:
-        return (
-            pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
-            .read(use_threads=False)
-            .cast(SCHEMA)
-        )
+        table = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read(use_threads=False)
+        if "texts" not in table.column_names:
+            table = table.append_column("texts", pa.nulls(len(table)))
+        return table.cast(SCHEMA)
     except (pa.ArrowException, OSError, ValueError):
         return SCHEMA.empty_table()

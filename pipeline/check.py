@@ -48,7 +48,7 @@ class Checked:
 
 def check(config: Config) -> Checked:
     with TemporaryDirectory(prefix="forwhom-") as local, Cluster(config.ray) as cluster:
-        plan = make_plan(config, Path(local, "data"))
+        plan = make_plan(config, Path(local, "data"), cluster)
         shards = plan.shards(Folder.at(Path(local, "data")))
         cache = Cache(Folder.at(config.cache), Folder.at(Path(local, "replies")))
         describe = partial(_describe, cache, shards, cluster)

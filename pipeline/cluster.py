@@ -101,6 +101,9 @@ class Cluster(ExitStack):
         sizes = Counter((node["Resources"].get("CPU", 0), node["Resources"].get("GPU", 0)) for node in _alive(ray))
         return [Nodes(cpus, gpus, count) for (cpus, gpus), count in sorted(sizes.items())]
 
+    def has_gpus(self) -> bool:
+        return any(nodes.gpus for nodes in self.nodes)
+
     def map(self, work: Callable[[Shard], T], shards: Sequence[Shard]) -> list[T]:
         """`work` for each shard, in order. It should return little: results are gathered on the driver."""
         if sum({shard.dataset_name: shard.dataset.items for shard in shards}.values()) <= FEW_ITEMS:

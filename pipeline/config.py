@@ -100,6 +100,11 @@ def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
             publishing=Publishing(sections.analysis, sections.mlflow, sections.primary, sections.compare),
             yaml=settings.yaml,
         )
+        for name, scorer in config.models.items():
+            try:
+                scorer.link(config.models)
+            except InputError as error:
+                raise InputError(f"models.{name}: {error}") from error
         sections.primary.check(config.data, config.controls)
     return config
 
@@ -184,7 +189,7 @@ def _definitions(views: list[View], options: dict[str, dict[str, Any]]) -> dict[
         name = view.definition
         if name not in defined and name not in CONTEXTS:
             raise InputError(f"contexts has the unknown '{name}'. {suggest(name, {*CONTEXTS, *defined, CONTROL})}")
-        used[name] = defined[name] if name in defined else CONTEXTS[name]()
+        used[name] = defined[name] if name in defined else typed(CONTEXTS[name], {}, f"context_options.{name}")
         if view.is_control and used[name].NEEDS is None:
             raise InputError(f"contexts has '{view.name}', but '{name}' says nothing of a user and has no control.")
     return used

@@ -1,12 +1,14 @@
 """Requests as Arrow batches for an actor pool: grouped by profile, so that a history travels once."""
 
+import json
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 
 import polars as pl
 import pyarrow as pa
 
-from forwhom.operators.engines.request import Profile, Request
+from forwhom.operators.engines.request import Profile, Request, Task
 
 # A request costs a cheap scorer about as much as this many characters cost a model.
 OVERHEAD = 100
@@ -44,7 +46,7 @@ def pack(requests: pl.DataFrame, profiles: pl.DataFrame, limits: tuple[int, int]
         ordered.with_columns(row=((weight.cum_sum() - weight) // room).over("profile_id"))
         .group_by("profile_id", "row", maintain_order=True)
         .agg(
-            requests=pl.struct("key", "user_hash", "prompt", "candidates"),
+            requests=pl.struct("key", "user_hash", "prompt", "candidates", "task"),
             size=pl.col("size").sum() + pl.col("profile_size").first(),
         )
         .with_columns(batch=(pl.col("size").cum_sum() - pl.col("size") // 2) // characters)
@@ -52,15 +54,23 @@ def pack(requests: pl.DataFrame, profiles: pl.DataFrame, limits: tuple[int, int]
     )
     for batch in rows.partition_by("batch", maintain_order=True):
         # As one row, which Ray Data can neither split nor merge.
-        yield batch.select(profiles=pl.struct("template", "persona", "history", "requests").implode()).to_arrow()
+        yield batch.select(
+            profiles=pl.struct("template", "persona", "history", "as_turns", "requests").implode()
+        ).to_arrow()
 
 
 def unpack(batch: pa.Table) -> tuple[list[Request], list[tuple[str, int]]]:
     """The requests, and each one's key and user hash."""
     requests, addresses = [], []
     for row in batch["profiles"][0].values.to_pylist():
-        profile = Profile(row["template"] or "", row["persona"], row["history"] or ())
+        profile = Profile(row["template"] or "", row["persona"], row["history"] or (), bool(row["as_turns"]))
         for request in row["requests"]:
-            requests.append(Request(profile, request["prompt"], request["candidates"]))
+            requests.append(Request(profile, request["prompt"], request["candidates"], _task(request["task"])))
             addresses.append((request["key"], request["user_hash"]))
     return requests, addresses
+
+
+@lru_cache(256)
+def _task(written: str | None) -> Task:
+    settings = json.loads(written or "{}")
+    return Task(**settings | {"labels": tuple(settings.get("labels", ()))})

@@ -11,7 +11,19 @@ from forwhom.operators.storage import Folder
 
 FORMAT_VERSION = 1
 FILE = "manifest.json"
-LIBRARIES = ("forwhom", "torch", "transformers", "tokenizers", "peft", "ray", "polars", "pyarrow", "scipy", "mlflow")
+LIBRARIES = (
+    "forwhom",
+    "torch",
+    "transformers",
+    "tokenizers",
+    "peft",
+    "ray",
+    "polars",
+    "pyarrow",
+    "scipy",
+    "mlflow",
+    "vllm",
+)
 
 
 def library_versions() -> dict[str, str]:
@@ -50,6 +62,8 @@ class Manifest:
     models: dict[str, ModelRecord]
     contexts: dict[str, str | None]  # each context, with its control where the run has it
     libraries: dict[str, str]
+    upper_bounds: list[str] = field(default_factory=list)  # the contexts that show the answer key
+    context_usage: dict[str, dict[str, float]] = field(default_factory=dict)  # of those that ask a model
     complete: bool = False  # whether scores and outcomes are whole
     format_version: int = FORMAT_VERSION
 

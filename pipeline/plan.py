@@ -11,6 +11,7 @@ import polars as pl
 
 from forwhom.operators.contexts import Context
 from forwhom.operators.contexts.donors import SIZES, assign_donors
+from forwhom.operators.engines.choice import prefer_vllm
 from forwhom.operators.engines.request import EngineSpec
 from forwhom.operators.errors import InputError
 from forwhom.operators.rounds import Batch
@@ -78,18 +79,20 @@ class Plan:
             for name, data in self.datasets.items()
         }
         started = datetime.now(UTC).isoformat(timespec="seconds")
-        return Manifest(uuid4().hex, started, datasets, models, config.controls, library_versions())
+        upper_bounds = [name for name, context in config.definitions.items() if context.UPPER_BOUND]
+        return Manifest(uuid4().hex, started, datasets, models, config.controls, library_versions(), upper_bounds)
 
 
-def make_plan(config: Config, data: Path) -> Plan:
+def make_plan(config: Config, data: Path, cluster: Cluster) -> Plan:
     """Also writes the datasets' shards under `data`."""
+    prefer_vllm(config, cluster.has_gpus)
     views = [view.name for view in config.views]
     models, broken = [], {}
     with ThreadPoolExecutor(8) as pool:  # each asks the hub, or reads all its weights for their digest
         resolved = {name: pool.submit(scorer.steps) for name, scorer in config.models.items()}
     for name, steps in resolved.items():
         try:
-            models.append(Work(name, steps.result(), views, Shard.batch))
+            models.append(Work(name, steps.result(), views, partial(Shard.batch, answers=config.models[name].ANSWERS)))
         except InputError as error:
             # A trainer may still be writing a checkpoint, and that must not cost the night.
             if name not in config.from_glob:

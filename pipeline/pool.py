@@ -79,7 +79,12 @@ def stream(
         batch_format="pyarrow",
         batch_size=1,
         compute=ray.data.ActorPoolStrategy(
-            min_size=1, initial_size=replicas[0], max_size=replicas[-1], max_tasks_in_flight_per_actor=2
+            min_size=1,
+            initial_size=replicas[0],
+            max_size=replicas[-1],
+            max_tasks_in_flight_per_actor=engine.batches_at_once + 1,
+            max_concurrent_calls_per_actor=engine.batches_at_once,
+            enable_true_multi_threading=engine.batches_at_once > 1,
         ),
         num_cpus=placement.cpus,
         num_gpus=placement.gpus,

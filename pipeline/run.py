@@ -29,7 +29,7 @@ def run(config: Config, show_progress: bool = False) -> Results:
     with ProgressBar(show_progress) as progress:
         with Cluster(config.ray) as cluster, TemporaryDirectory(prefix="forwhom-") as local:
             cluster.check_shared(written={"output": output, "cache": cache})
-            plan = make_plan(config, Path(local))
+            plan = make_plan(config, Path(local), cluster)
             cluster.check_shared(read=plan.local_checkpoints)
             plan.check_fit(cluster)
             manifest = plan.manifest(config)
@@ -54,8 +54,12 @@ def _score(
     for context in plan.contexts:
         cluster.map(partial(save_context, context, cache), shards)
     errors = scheduler.answer(plan.models)
-    scored = [model for model in plan.models if model.name not in errors]
-    cluster.map(partial(write_tables, workspace.tables, scored, segment_columns(shards), cache), shards)
+    scored = [model.after_fit(cache, shards, cluster.map) for model in plan.models if model.name not in errors]
+    segments = segment_columns(shards)
+    cluster.map(partial(write_tables, workspace.tables, scored, list(manifest.contexts), segments, cache), shards)
+    for context in plan.contexts:
+        if context.steps.rounds:
+            manifest.context_usage[context.name.removeprefix("context ")] = dict(scheduler.usage[context.name])
     for model in plan.models:
         manifest.models[model.name].usage = dict(scheduler.usage[model.name])
         manifest.models[model.name].error = errors.get(model.name)

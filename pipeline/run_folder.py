@@ -23,13 +23,17 @@ COMPARISON = "comparison.json"
 COMPARISON_SUMMARY = "comparison.md"
 COMPARISON_TABLES = {name: f"comparison_{name}.parquet" for name in ("overall", "segments", "users", "panel")}
 
-EVIDENCE = ("outcomes", "items", "scores", "votes")
+EVIDENCE = ("outcomes", "items", "scores", "votes", "details")
 COMPARED = (COMPARISON, COMPARISON_SUMMARY, *COMPARISON_TABLES.values())
 PUBLISHED = (SETTINGS, REPORT, *COMPARED, *(f"{name}.parquet" for name in TABLES))
 RUN_FILES = (*PUBLISHED, CONFIG, METRIC_DEFINITIONS, *(f"{name}.parquet" for name in EVIDENCE))
 
 # Not every run writes these, so a file of such a name may be the user's own.
-_OPTIONAL_TABLES = {"scores.parquet": {*schema.SCORES}, "votes.parquet": {"dataset", *schema.VOTES}}
+_OPTIONAL_TABLES = {
+    "scores.parquet": {*schema.SCORES},
+    "votes.parquet": {"dataset", *schema.VOTES},
+    "details.parquet": {*schema.DETAILS},
+}
 
 
 def claim(run: Folder) -> None:

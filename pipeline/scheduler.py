@@ -9,7 +9,7 @@ from functools import partial
 from itertools import compress
 
 from forwhom.operators.storage import Folder
-from forwhom.pipeline.actor import EngineFailed
+from forwhom.pipeline.actor import USAGE, EngineFailed
 from forwhom.pipeline.cache import Cache
 from forwhom.pipeline.cluster import Cluster
 from forwhom.pipeline.placement import Placement, admit, place
@@ -132,8 +132,8 @@ class Scheduler:
             useful = len(files) if job.placement.replicas else math.ceil(len(files) / BATCHES_PER_REPLICA)
             replicas = range(min(replicas[0], useful), min(replicas[-1], useful) + 1)
             for receipt in stream(feed, files, engine, self.cache, job.placement, replicas):
-                seconds = receipt["seconds"]
-                self._record(stage, tokens=receipt["tokens"], seconds=seconds, gpu_seconds=seconds * gpus)
+                used = {name: receipt[name] for name in USAGE if receipt[name]}
+                self._record(stage, **used, gpu_seconds=receipt["seconds"] * gpus)
                 yield receipt["requests"]
         finally:
             self.feeds.remove(engine.fingerprint)

@@ -13,7 +13,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
 from forwhom import conf
-from forwhom.operators.errors import InputError, suggest
+from forwhom.operators.errors import InputError, MissingSetting, suggest
 from forwhom.pipeline.publish_config import without_credentials
 
 ConfigSource = str | Path | Mapping[str, Any]
@@ -101,6 +101,8 @@ def typed(kind: type[T], values: Mapping[str, Any], where: str) -> T:
         return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(kind), _as_text(values)))  # type: ignore[return-value]
     except OmegaConfBaseException as error:
         raise InputError(_explain(error, where)) from error
+    except MissingSetting as error:
+        raise InputError(f"{_join(where, error)} is missing. Give it a value.") from error
     except InputError as error:
         raise InputError(f"{where}: {error}" if where else str(error)) from error
 

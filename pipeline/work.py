@@ -1,13 +1,14 @@
 """An operator's work on one shard: what it still has to ask, and its result once all is answered."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
 from forwhom.operators.engines.request import EngineSpec
-from forwhom.operators.rounds import Batch, Steps
+from forwhom.operators.rounds import Batch, Round, Steps
 from forwhom.operators.storage import Folder
 from forwhom.pipeline.cache import Cache
 from forwhom.pipeline.feed import pack
@@ -22,14 +23,44 @@ class Work:
     steps: Steps
     views: Sequence[str]
     load: Callable[[Shard, str], Batch]
+    fitted: Mapping[tuple[str, str], Any] = field(default_factory=dict)  # by dataset and view
 
     def batches(self, cache: Cache, shard: Shard, rounds: int | None = None) -> Mapping[str, Batch]:
         """Each view's batch after that many rounds, or finished. Rounds are pure, so they are simply replayed."""
         batches = {view: self.load(shard, view) for view in self.views}
         for round_ in self.steps.rounds[:rounds]:
             replies = cache.read(round_.engine, shard.index, shard.dataset.shard_bits)
-            batches = {view: round_.use(batch, replies) for view, batch in batches.items()}
-        return {view: self.steps.finish(batch) for view, batch in batches.items()} if rounds is None else batches
+            batches = {view: _use(round_, shard, batch, replies) for view, batch in batches.items()}
+        if rounds is not None:
+            return batches
+        return {
+            view: self.steps.finish(replace(batch, fitted=self.fitted.get((shard.dataset_name, view))))
+            for view, batch in batches.items()
+        }
+
+    def after_fit(self, cache: Cache, shards: Sequence[Shard], each: Callable[..., list[Any]]) -> "Work":
+        """With what its steps learn from whole datasets. `each` maps a function over shards."""
+        if not (fit := self.steps.fit):
+            return self
+
+        def gather(shard: Shard) -> dict[str, Any]:
+            batches = self.batches(cache, shard, len(self.steps.rounds))
+            return {view: fit.gather(batch) for view, batch in batches.items()}
+
+        parts: dict[tuple[str, str], list[Any]] = {}
+        for shard, gathered in zip(shards, each(gather, shards), strict=True):
+            for view, part in gathered.items():
+                parts.setdefault((shard.dataset_name, view), []).append(part)
+        return replace(self, fitted={key: fit.combine(own) for key, own in parts.items()})
+
+
+def _shown(round_: Round, shard: Shard, batch: Batch) -> Batch:
+    return shard.with_keys(batch, "answer_key") if round_.grades else batch
+
+
+def _use(round_: Round, shard: Shard, batch: Batch, replies: pl.LazyFrame) -> Batch:
+    used = round_.use(_shown(round_, shard, batch), replies)
+    return replace(used, cases=used.cases.drop("answer_key", strict=False)) if round_.grades else used
 
 
 @dataclass(frozen=True)
@@ -47,8 +78,9 @@ class Stage:
         """The shard's distinct requests, those of them that the cache lacks, and the profiles that they name."""
         asked, profiles = [], []
         for work in self.works:
+            round_ = work.steps.rounds[self.depth]
             for batch in work.batches(cache, shard, self.depth).values():
-                asked.append(work.steps.rounds[self.depth].ask(batch))
+                asked.append(round_.ask(_shown(round_, shard, batch)))
                 profiles.append(batch.profiles)
         distinct = pl.concat(asked).unique("key", keep="first", maintain_order=True)
         cached = cache.read(self.engine, shard.index, shard.dataset.shard_bits)

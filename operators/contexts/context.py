@@ -20,6 +20,8 @@ class Context:
     """A kind of context, as a dataclass of its settings."""
 
     NEEDS: ClassVar[str | None] = None  # the variable without which the context does not apply to a user
+    AS_TURNS: ClassVar[bool] = False  # the history is the conversation so far
+    UPPER_BOUND: ClassVar[bool] = False  # its cases have the answer key
 
     def steps(self) -> Steps:
         """They start from each case's whole profile, and may give it another."""

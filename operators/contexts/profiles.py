@@ -13,11 +13,10 @@ from forwhom.operators import status
 from forwhom.operators.contexts.context import Context
 from forwhom.operators.contexts.leaks import History, hidden_entries
 from forwhom.operators.digest import digest
-from forwhom.operators.rounds import PROFILES, Batch
+from forwhom.operators.rounds import NO_PROFILE, PROFILES, Batch
 
 Entry = Mapping[str, Any]
 
-NO_PROFILE = ""
 MISSING = {"persona": status.NO_PERSONA, "history": status.NO_HISTORY}
 _USER_TURNS = pl.element().filter(pl.element().struct.field("role") == "user").struct.field("content")
 OPENING = pl.col("prompt").list.eval(_USER_TURNS).list.first()
@@ -29,9 +28,9 @@ class ProfileTable:
     def __init__(self) -> None:
         self.rows: dict[str, dict[str, Any]] = {}
 
-    def add(self, template: str, persona: str | None, history: Sequence[Entry]) -> str:
-        profile_id = digest(template, persona or "", orjson.dumps(history).decode())
-        self.rows[profile_id] = {"profile_id": profile_id, "template": template, "persona": persona, "history": history}
+    def add(self, template: str, persona: str | None, history: Sequence[Entry], as_turns: bool = False) -> str:
+        profile_id = digest(template, persona or "", orjson.dumps(history).decode(), *["turns"] * as_turns)
+        self.rows[profile_id] = dict(zip(PROFILES, (profile_id, template, persona, history, as_turns), strict=True))
         return profile_id
 
     def frame(self) -> pl.LazyFrame:
@@ -43,7 +42,7 @@ class ProfileTable:
 def open_batch(
     context: Context, cases: pl.LazyFrame, users: pl.DataFrame, histories: pl.DataFrame, donors: pl.DataFrame | None
 ) -> Batch:
-    """`cases` has CASE_COLUMNS and history_id. `users` and `histories` cover their users and any `donors`.
+    """`cases` has CASE_COLUMNS, question and history_id. `users` and `histories` cover their users and any `donors`.
 
     `histories` is empty where the context shows none.
     """
@@ -75,7 +74,7 @@ def open_batch(
 
     @cache
     def profile(persona: str | None, history: History, hidden: frozenset[int], size: int) -> str:
-        return table.add(context.source, persona, history.without(hidden, newest=size))
+        return table.add(context.source, persona, history.without(hidden, newest=size), context.AS_TURNS)
 
     told = []
     for user_id, owner, (own_history, own_hidden), (history, hidden) in zip(user_ids, owners, own, shown, strict=True):

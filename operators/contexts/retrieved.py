@@ -9,13 +9,13 @@ import numpy as np
 import polars as pl
 
 from forwhom.operators.contexts.context import History
-from forwhom.operators.contexts.profiles import NO_PROFILE, ProfileTable
+from forwhom.operators.contexts.profiles import ProfileTable
 from forwhom.operators.digest import digest
 from forwhom.operators.engines.checkpoint import resolve
 from forwhom.operators.engines.embeddings import EmbeddingSpec
 from forwhom.operators.engines.request import Resources
 from forwhom.operators.errors import InputError
-from forwhom.operators.rounds import IS_OK, REQUESTS, Batch, Round, Steps
+from forwhom.operators.rounds import IS_OK, NO_PROFILE, REQUESTS, Batch, Round, Steps
 
 # Given a history's texts, a function from a query to each text's relevance.
 Index = Callable[[Sequence[str]], Callable[[str], np.ndarray]]
@@ -89,4 +89,5 @@ def _ask_for_embeddings(batch: Batch) -> pl.LazyFrame:
         profile_id=pl.lit(NO_PROFILE),
         prompt=pl.lit([], REQUESTS["prompt"]),
         candidates=pl.concat_list("text"),
+        task=pl.lit(None, pl.String),
     )

@@ -59,14 +59,14 @@ class Checkpoint:
         return any(HEAD.search(name) for name in names) if names else None
 
 
-def resolve(name: str, revision: str | None = None) -> Checkpoint:
+def resolve(name: str, revision: str | None = None, needs_weights: bool = True) -> Checkpoint:
     try:
-        return _resolve(name, revision)
+        return _resolve(name, revision, needs_weights)
     except OSError as error:  # a trainer may be rotating its checkpoints
         raise InputError(f"'{name}' cannot be read: {error}.") from error
 
 
-def _resolve(name: str, revision: str | None) -> Checkpoint:
+def _resolve(name: str, revision: str | None, needs_weights: bool) -> Checkpoint:
     folder = Path(name).expanduser()
     stamps = _stamps(folder) if folder.is_dir() else ()
     if folder.is_dir():
@@ -79,7 +79,7 @@ def _resolve(name: str, revision: str | None) -> Checkpoint:
     tokenizer_files = [path for path in sorted(folder.iterdir()) if _matches(path, TOKENIZER_FILES)]
     tokenizer_digest = _digest_files(tokenizer_files, folder) if tokenizer_files else None
     checkpoint = Checkpoint(name, revision, tokenizer_digest, _read_config(name, folder), stamps)
-    if checkpoint.is_local and not any(_matches(path, WEIGHT_FILES) for path in folder.iterdir()):
+    if needs_weights and checkpoint.is_local and not any(_matches(path, WEIGHT_FILES) for path in folder.iterdir()):
         raise InputError(f"'{name}' holds no weights ({' or '.join(WEIGHT_FILES)}). Save the whole model there.")
     return checkpoint
 

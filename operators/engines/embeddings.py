@@ -15,6 +15,7 @@ class EmbeddingSpec:
     checkpoint: Checkpoint
     resources: Resources
     lasting: bool = True
+    batches_at_once: int = 1
 
     @property
     def name(self) -> str:
@@ -41,7 +42,7 @@ class EmbeddingSpec:
 class EmbeddingEngine:
     """A request's one candidate is the text. Its reply's values are the embedding, as the model makes it."""
 
-    tokens = 0
+    tokens = generated = 0
 
     def __init__(self, checkpoint: Checkpoint, hardware: Hardware) -> None:
         import torch

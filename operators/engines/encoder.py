@@ -1,15 +1,16 @@
 """Turn requests into token ids that fit the model, with users' text kept as text."""
 
-import re
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
 from forwhom.operators import status
-from forwhom.operators.engines.layouts import ChatLayout, PairLayout, Row
+from forwhom.operators.engines.escaping import Escaper
+from forwhom.operators.engines.layouts import ChatLayout, PairLayout, PromptLayout, Row
 from forwhom.operators.engines.request import Profile, Reply, Request
+from forwhom.operators.engines.settings import Readout
 from forwhom.operators.engines.tokenizing import tokenize
 
 CHARACTERS_PER_TOKEN = 6  # more than text usually has
@@ -22,12 +23,25 @@ class Encoded:
 
 
 class Encoder:
-    def __init__(self, tokenizer: Any, max_tokens: int, for_likelihood: bool = False) -> None:
+    def __init__(
+        self, tokenizer: Any, max_tokens: int, readout: Readout = "reward", thinking_tokens: int | None = None
+    ) -> None:
+        """With `thinking_tokens`, prompts open a thought and leave room for it."""
         self.tokenizer = tokenizer
         self.max_tokens = max_tokens
-        is_chat = for_likelihood or tokenizer.chat_template
-        self.layout = ChatLayout(tokenizer, locate_response=for_likelihood) if is_chat else PairLayout(tokenizer)
-        self.control_token_start = _control_token_start(tokenizer)
+        self.thinking_room = min(thinking_tokens or 0, max_tokens // 2)
+        self.escaper = Escaper(tokenizer)
+        self.layout: ChatLayout | PairLayout
+        if readout == "language":
+            self.layout = PromptLayout(tokenizer, thinking=thinking_tokens is not None)
+        elif readout != "reward" or tokenizer.chat_template:
+            self.layout = ChatLayout(tokenizer, locate_response=readout != "reward")
+        else:
+            self.layout = PairLayout(tokenizer)
+
+    def windows(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Encoded]]]:
+        """Runs of encoded requests, each with the index of its first."""
+        yield 0, self.encode(requests)
 
     def encode(self, requests: Sequence[Request]) -> list[Encoded]:
         keeping = cache(self._keeping)
@@ -47,10 +61,14 @@ class Encoder:
             for profile in (request.profile for request in requests)
         ]
         encoded = self._encode(requests, kept, keeping)
-        over = [index for index, count in enumerate(kept) if count and self._too_long(encoded[index])]
+
+        def excess(index: int) -> int:
+            return self._excess(requests[index], encoded[index])
+
+        over = [index for index, count in enumerate(kept) if count and excess(index) > 0]
         for index in over:
             profile = requests[index].profile
-            room = tokens(profile, kept[index]) - (_longest(encoded[index]) - self.max_tokens)
+            room = tokens(profile, kept[index]) - excess(index)
             kept[index] = fitting(profile, room, kept[index] - 1)
         # Tokens can merge differently in place than apart, so the estimate is checked on the real ids.
         while over:
@@ -58,20 +76,17 @@ class Encoder:
             for index, result in zip(over, shorter, strict=True):
                 encoded[index] = result
                 kept[index] -= 1
-            over = [index for index in over if kept[index] >= 0 and self._too_long(encoded[index])]
-        return [Encoded(Reply(status=status.TOO_LONG)) if self._too_long(result) else result for result in encoded]
+            over = [index for index in over if kept[index] >= 0 and excess(index) > 0]
+        too_long = Encoded(Reply(status=status.TOO_LONG))
+        return [too_long if excess(index) > 0 else result for index, result in enumerate(encoded)]
 
     def _encode(
         self, requests: Sequence[Request], kept: list[int], keeping: Callable[[Profile, int], tuple[Profile, int]]
     ) -> list[Encoded]:
         safe, replies = [], []
         for request, entries in zip(requests, kept, strict=True):
-            profile, escaped = keeping(request.profile, entries)
-            turns = [self._escape(message["content"]) for message in request.prompt]
-            candidates = [self._escape(text) for text in request.candidates]
-            prompt = [{**message, "content": text} for message, (text, _) in zip(request.prompt, turns, strict=True)]
-            safe.append(Request(profile, prompt, [text for text, _ in candidates]))
-            escaped += sum(count for _, count in turns + candidates)
+            shown, escaped = self.escaper.request(request, keeping(request.profile, entries))
+            safe.append(shown)
             replies.append(Reply(dropped=len(request.profile.history) - entries, escaped=escaped))
         return [
             Encoded(reply, rows)
@@ -82,27 +97,12 @@ class Encoder:
 
     def _keeping(self, profile: Profile, entries: int) -> tuple[Profile, int]:
         """The profile with its last entries, rendered and escaped, and the number of escapes."""
-        text, escaped = self._escape(profile.keeping(entries).text)
-        return Profile("{{ persona }}", text), escaped
+        return self.escaper.profile(profile.keeping(entries))
 
-    def _escape(self, text: str) -> tuple[str, int]:
-        return self.control_token_start.subn(r"\g<0> ", text)
-
-    def _too_long(self, encoded: Encoded) -> bool:
-        return _longest(encoded) > self.max_tokens
+    def _excess(self, request: Request, encoded: Encoded) -> int:
+        thought = self.thinking_room if request.task.max_new_tokens else 0
+        return _longest(encoded) + request.task.room + thought - self.max_tokens if encoded.rows else 0
 
 
 def _longest(encoded: Encoded) -> int:
     return max((len(row.ids) for row in encoded.rows), default=0)
-
-
-def _control_token_start(tokenizer: Any) -> re.Pattern[str]:
-    """Matches the first character of a token that steers the model. A space after it makes it plain text."""
-    template = str(tokenizer.chat_template or "")
-    added = tokenizer.added_tokens_decoder.values()
-    tokens = {token.content for token in added if token.special or token.content in template}
-    rests: dict[str, list[str]] = {}
-    for token in sorted(tokens | set(tokenizer.all_special_tokens)):
-        if len(token.strip()) > 1:
-            rests.setdefault(token[0], []).append(re.escape(token[1:]))
-    return re.compile("|".join(f"{re.escape(first)}(?={'|'.join(rest)})" for first, rest in rests.items()) or "(?!)")

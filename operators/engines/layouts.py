@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from jinja2 import TemplateError
 
+from forwhom.operators.engines.labels import LabelTokens
 from forwhom.operators.engines.prefix_tree import Ids, common_length
 from forwhom.operators.engines.request import Message, Request, lead_with
 from forwhom.operators.engines.tokenizing import tokenize_groups
@@ -23,6 +24,7 @@ RESPONSE_MARK = "Theresponsestartshere"
 PLAIN_TEMPLATE = (
     "{{ bos_token or '' }}{% for message in messages %}{{ message.role | capitalize }}: {{ message.content }}"
     "{{ (eos_token or '') if message.role == 'assistant' and loop.last else '\n\n' }}{% endfor %}"
+    "{{ 'Assistant:' if add_generation_prompt }}"
 )
 
 
@@ -51,35 +53,41 @@ class ChatLayout:
         alike = groupby(range(len(requests)), lambda at: requests[at].profile if requests[at].profile.text else at)
         groups = [[text for index in indexes for text in texts[index]] for _, indexes in alike]
         ids = (row for group in tokenize_groups(self.tokenizer, groups) for row in group)
-        return [self._rows(list(islice(ids, len(own)))) if own else None for own in texts]
+        return [
+            self._rows(request, list(islice(ids, len(own)))) if own else None
+            for request, own in zip(requests, texts, strict=True)
+        ]
 
     def _texts(self, request: Request) -> list[str]:
-        messages = request.messages
-        if not self.shows_system:
-            system = "\n\n".join(message["content"] for message in messages if message["role"] == "system")
-            messages = lead_with(system, [message for message in messages if message["role"] != "system"])
         try:
-            texts = self._render([[*messages, {"role": "assistant", "content": text}] for text in request.candidates])
-            if self.locate_response:
-                # Not the generation prompt: some templates put more before a response, such as an empty thought.
-                [marked] = self._render([[*messages, {"role": "assistant", "content": RESPONSE_MARK}]])
-                texts.append(marked.rpartition(RESPONSE_MARK)[0])
-            return texts
+            return self._lay_out(request)
         except TemplateError:
             return []
 
-    def _rows(self, ids: list[Ids]) -> list[Row]:
+    def _lay_out(self, request: Request) -> list[str]:
+        messages = self._shown(request.messages)
+        texts = self._render([[*messages, {"role": "assistant", "content": text}] for text in request.candidates])
+        return [*texts, self._before_response(messages)] if self.locate_response else texts
+
+    def _shown(self, messages: list[Message]) -> list[Message]:
+        if self.shows_system:
+            return messages
+        system = "\n\n".join(message["content"] for message in messages if message["role"] == "system")
+        return lead_with(system, [message for message in messages if message["role"] != "system"])
+
+    def _before_response(self, messages: list[Message], **options: bool) -> str:
+        """Not the generation prompt: some templates put more before a response, such as an empty thought."""
+        [marked] = self._render([[*messages, {"role": "assistant", "content": RESPONSE_MARK}]], **options)
+        return marked.rpartition(RESPONSE_MARK)[0]
+
+    def _rows(self, request: Request, ids: list[Ids]) -> list[Row]:
         if not self.locate_response:
             return [Row(row) for row in ids]
         *wholes, prompt = ids
         return [Row(whole, max(1, common_length(whole, prompt))) for whole in wholes]
 
-    def _render(self, conversations: list[list[Message]]) -> list[str]:
-        return self.tokenizer.apply_chat_template(
-            conversations,
-            chat_template=self.template,
-            tokenize=False,
-        )
+    def _render(self, conversations: list[list[Message]], **options: bool) -> list[str]:
+        return self.tokenizer.apply_chat_template(conversations, chat_template=self.template, tokenize=False, **options)
 
     def _shows_system(self) -> bool:
         turns = {"system": "marker of the system turn", "user": "question", "assistant": "answer"}
@@ -88,6 +96,27 @@ class ChatLayout:
         except TemplateError:
             return False
         return turns["system"] in text
+
+
+class PromptLayout(ChatLayout):
+    """A row for each ending, up to where the model writes, or up to its label."""
+
+    def __init__(self, tokenizer: Any, thinking: bool) -> None:
+        super().__init__(tokenizer, locate_response=False)
+        self.thinking = thinking
+        self.labels = LabelTokens(tokenizer)
+
+    def _lay_out(self, request: Request) -> list[str]:
+        conversations, task = [*map(self._shown, request.conversations)], request.task
+        if task.max_new_tokens:
+            return self._render(conversations, add_generation_prompt=True, enable_thinking=self.thinking)
+        # A label is added and cut off again, since the tokens before it depend on what follows them.
+        starts = [self._before_response(messages, enable_thinking=False) for messages in conversations]
+        return [f"{start}{task.lead} {task.labels[0]}" for start in starts]
+
+    def _rows(self, request: Request, ids: list[Ids]) -> list[Row]:
+        end = None if request.task.max_new_tokens else -self.labels.of(request.task).surplus
+        return [Row(row[:end]) for row in ids]
 
 
 class PairLayout:

@@ -8,9 +8,14 @@ import torch
 import transformers
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
-from forwhom.operators.engines.request import Hardware
-from forwhom.operators.engines.transformers_engine import TransformersEngine
-from forwhom.operators.engines.transformers_spec import TransformersSpec
+from forwhom.operators.engines.encoder import Encoder
+from forwhom.operators.engines.language_engine import LanguageEngine
+from forwhom.operators.engines.local_spec import LocalSpec
+from forwhom.operators.engines.passes import run_head_in_float32
+from forwhom.operators.engines.request import Engine, Hardware
+from forwhom.operators.engines.sampler import Sampler
+from forwhom.operators.engines.settings import LanguageModel
+from forwhom.operators.engines.transformers_engine import TransformersEngine, default_token_budget
 from forwhom.operators.errors import InputError
 
 ADAPTER_PREFIX = "base_model.model."
@@ -18,7 +23,32 @@ HEAD_OUTPUTS = ("score.weight", "classifier.weight", "classifier.out_proj.weight
 HARMLESS_EXTRAS = re.compile(r"lm_head|^cls\.|\.pooler\.|position_ids|inv_freq|masked_bias|\.(attn|attention)\.bias$")
 
 
-def load_engine(spec: TransformersSpec, hardware: Hardware) -> TransformersEngine:
+def load_engine(spec: LocalSpec, hardware: Hardware) -> Engine:
+    model, encoder = load_model(spec, hardware)
+    settings = spec.settings
+    if isinstance(settings, LanguageModel) and spec.readout == "language":
+        run_head_in_float32(model)
+        budget = settings.token_budget or default_token_budget(model)
+        sampler = Sampler(model, stop_tokens(model, encoder.tokenizer), budget)
+        return LanguageEngine(sampler, encoder, settings.thinking, settings.thinking_tokens)
+    return TransformersEngine(
+        model,
+        encoder,
+        spec.readout,
+        head_weights=spec.weights_for(model.config.num_labels) if spec.readout == "reward" else (),
+        token_budget=settings.token_budget,
+        compile=settings.compile,
+    )
+
+
+def stop_tokens(model: Any, tokenizer: Any) -> set[int]:
+    own = model.generation_config.eos_token_id
+    return {
+        token for token in [*(own if isinstance(own, list) else [own]), tokenizer.eos_token_id] if token is not None
+    }
+
+
+def load_model(spec: LocalSpec, hardware: Hardware) -> tuple[Any, Encoder]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(hardware.threads)
@@ -26,23 +56,16 @@ def load_engine(spec: TransformersSpec, hardware: Hardware) -> TransformersEngin
         raise InputError("Ray found a GPU that this PyTorch cannot use. Install a CUDA build of torch, or set gpus: 0.")
     encoder = spec.encoder()
     _check_vocabulary(spec, encoder.tokenizer)
-    model = _load_model(spec, "auto" if hardware.gpus > 1 else "cuda" if hardware.gpus else "cpu")
+    model = _load_weights(spec, "auto" if hardware.gpus > 1 else "cuda" if hardware.gpus else "cpu")
     if spec.tokenizer == spec.adapter and encoder.tokenizer.pad_token_id is not None:
         # The pad token says where the head reads. Training set it from this tokenizer, and an adapter saves no config.
         model.config.get_text_config().pad_token_id = encoder.tokenizer.pad_token_id
     for checkpoint in filter(None, (spec.base, spec.adapter, spec.tokenizer)):
         checkpoint.check_unchanged()
-    return TransformersEngine(
-        model,
-        encoder,
-        spec.readout,
-        head_weights=spec.weights_for(model.config.num_labels) if spec.readout == "reward" else (),
-        token_budget=spec.settings.token_budget,
-        compile=spec.settings.compile,
-    )
+    return model, encoder
 
 
-def _check_vocabulary(spec: TransformersSpec, tokenizer: Any) -> None:
+def _check_vocabulary(spec: LocalSpec, tokenizer: Any) -> None:
     """A reference model reads ids from the policy's tokenizer, and a base model from its adapter's."""
     if spec.base.tokenizer_digest in (None, spec.tokenizer.tokenizer_digest):
         return
@@ -53,7 +76,7 @@ def _check_vocabulary(spec: TransformersSpec, tokenizer: Any) -> None:
         raise InputError(f"'{spec.base.name}' and '{spec.tokenizer.name}' have different vocabularies.")
 
 
-def _load_model(spec: TransformersSpec, device_map: str) -> Any:
+def _load_weights(spec: LocalSpec, device_map: str) -> Any:
     adapter_shapes = _adapter_shapes(spec)
     head = next((adapter_shapes[name] for name in HEAD_OUTPUTS if name in adapter_shapes), None)
     loader = AutoModelForSequenceClassification if spec.readout == "reward" else AutoModelForCausalLM
@@ -96,7 +119,7 @@ def _make_room_for_added_tokens(model: Any, adapter_shapes: dict[str, torch.Size
         model.resize_token_embeddings(saved[0], mean_resizing=False)
 
 
-def _adapter_shapes(spec: TransformersSpec) -> dict[str, torch.Size]:
+def _adapter_shapes(spec: LocalSpec) -> dict[str, torch.Size]:
     if not spec.adapter:
         return {}
     from peft import load_peft_weights

@@ -20,14 +20,17 @@ SORTED_TOGETHER = 8  # token budgets
 
 
 def forward_pass(model: Any, likelihood: bool) -> "TreePass | PaddedPass":
-    _run_head_in_float32(model)
+    run_head_in_float32(model)
+    return (TreePass if fits_tree(model) else PaddedPass)(model, likelihood)
+
+
+def fits_tree(model: Any) -> bool:
     config = model.config
     layer_types = set(getattr(config, "layer_types", None) or ())
     slides = layer_types != {"full_attention"} and getattr(config, "sliding_window", None) is not None
     is_stock = type(model).__module__.startswith("transformers.models.")
-    fits_tree = is_stock and config.model_type in TREE_ARCHITECTURES and getattr(config, "is_causal", True)
-    exact = fits_tree and not slides and not _positions_depend_on_length(config)
-    return (TreePass if exact else PaddedPass)(model, likelihood)
+    is_plain = is_stock and config.model_type in TREE_ARCHITECTURES and getattr(config, "is_causal", True)
+    return is_plain and not slides and not positions_depend_on_length(config)
 
 
 class TreePass:
@@ -93,7 +96,7 @@ class PaddedPass:
         windows = np.cumsum([len(row.ids) for row in rows]) // (SORTED_TOGETHER * budget)
         if self.likelihood:
             budget = min(budget, LOGITS_AT_ONCE // self.config.vocab_size)
-        if _positions_depend_on_length(self.config):
+        if positions_depend_on_length(self.config):
             budget = 1
         for _, window in groupby(range(len(rows)), windows.__getitem__):
             order = sorted(window, key=lambda index: -len(rows[index].ids))
@@ -144,12 +147,12 @@ def _log_probabilities(logits: Tensor, targets: Tensor) -> Tensor:
     return -torch.nn.functional.cross_entropy(logits.float(), targets.to(logits.device), reduction="none").double()
 
 
-def _positions_depend_on_length(config: Any) -> bool:
+def positions_depend_on_length(config: Any) -> bool:
     """Such rotary embeddings rescale with the longest row of a batch, so one row would move another's score."""
     return any(kind in str(getattr(config, "rope_parameters", None)) for kind in ("dynamic", "longrope"))
 
 
-def _run_head_in_float32(model: Any) -> None:
+def run_head_in_float32(model: Any) -> None:
     """In half precision the last step rounds different scores to the same one."""
     if model.dtype == torch.float32 or not type(model).__module__.startswith("transformers.models."):
         return

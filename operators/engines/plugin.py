@@ -1,4 +1,4 @@
-"""Run a user's own scorer, named by import path."""
+"""Run a user's own scorer or language model, named by import path."""
 
 import inspect
 import json
@@ -6,14 +6,19 @@ import pkgutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from forwhom.operators import status
 from forwhom.operators.digest import digest
-from forwhom.operators.engines.request import Engine, Hardware, Reply, Request, Resources
+from forwhom.operators.engines.request import Engine, Hardware, Message, Reply, Request, Resources, Task
+from forwhom.operators.engines.settings import ModelSettings
+from forwhom.operators.engines.verdicts import Said, from_probabilities, from_text, joined
 from forwhom.operators.errors import InputError
+
+CHATS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class PluginSpec:
     revision: str | None
     batch_size: int
     resources: Resources
+    batches_at_once: int = 1
 
     def find(self) -> Any:
         try:
@@ -60,8 +66,28 @@ class PluginSpec:
         return PluginEngine(self)
 
 
+class LanguagePluginSpec(PluginSpec):
+    @classmethod
+    def resolve(cls, settings: ModelSettings) -> "LanguagePluginSpec":
+        resources = Resources(settings.gpus or 0, settings.cpus, settings.replicas)
+        spec = cls(str(settings.engine), settings.options, settings.revision, CHATS_AT_ONCE, resources)
+        spec.find()
+        return spec
+
+    def build(self, hardware: Hardware) -> Engine:
+        return LanguagePluginEngine(self)
+
+
+@dataclass(frozen=True)
+class Chat:
+    """What a language model of the user's own is asked. It returns text, or a probability for each label."""
+
+    messages: list[Message]
+    task: Task
+
+
 class PluginEngine:
-    tokens = 0
+    tokens = generated = 0
 
     def __init__(self, spec: PluginSpec) -> None:
         found = spec.find()
@@ -71,11 +97,16 @@ class PluginEngine:
     def answer(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]:
         for start in range(0, len(requests), self.spec.batch_size):
             batch = list(requests[start : start + self.spec.batch_size])
-            results = list(self.score(batch))
-            if len(results) != len(batch):
-                raise ValueError(f"{self.spec.name} gave {len(results)} results for {len(batch)} requests.")
-            for index, (request, result) in enumerate(zip(batch, results, strict=True), start):
-                yield index, self._reply(request, result)
+            yield from enumerate(self._replies(batch), start)
+
+    def _call(self, batch: list[Any]) -> list[Any]:
+        results = list(self.score(batch))
+        if len(results) != len(batch):
+            raise ValueError(f"{self.spec.name} gave {len(results)} results for {len(batch)} requests.")
+        return results
+
+    def _replies(self, batch: list[Request]) -> Iterator[Reply]:
+        return map(self._reply, batch, self._call(batch))
 
     def _reply(self, request: Request, result: Any) -> Reply:
         if result is None:
@@ -88,3 +119,19 @@ class PluginEngine:
                 "Return one number per candidate."
             )
         return Reply(scores.ravel().tolist())
+
+
+class LanguagePluginEngine(PluginEngine):
+    def _replies(self, batch: list[Request]) -> Iterator[Reply]:
+        chats = [Chat(messages, request.task) for request in batch for messages in request.conversations]
+        said = map(self._said, chats, self._call(chats))
+        return (joined(Reply(), list(islice(said, len(request.candidates)))) for request in batch)
+
+    def _said(self, chat: Chat, result: Any) -> Said:
+        if result is None:
+            return Said(status=status.FAILED)
+        if isinstance(result, str):
+            return from_text(result, chat.task)
+        if len(result) != len(chat.task.labels) or any(probability < 0 for probability in result):
+            raise ValueError(f"{self.spec.name} must return text, or a probability for each of the task's labels.")
+        return from_probabilities(result)

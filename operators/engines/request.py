@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any, Protocol
 
 from forwhom.operators import status
@@ -10,6 +11,8 @@ from forwhom.operators.errors import InputError
 from forwhom.operators.templates import compile_template
 
 Message = Mapping[str, str]
+
+LABEL_ROOM = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,25 +22,78 @@ class Profile:
     template: str = ""
     persona: str | None = None
     history: Sequence[Mapping[str, Any]] = ()  # the entry to drop first comes first
+    as_turns: bool = False  # the history is the conversation so far, and needs no template
 
     @cached_property
     def text(self) -> str:
+        if self.as_turns:
+            return "\n\n".join(turn["content"] for turn in self.turns)
         return compile_template(self.template).render(persona=self.persona, history=self.history).strip()
+
+    @cached_property
+    def turns(self) -> list[Message]:
+        """Posts and system turns count as the user's. Past feedback is the exchange that the user saw or chose."""
+        turns: list[Message] = []
+        for entry in self.history:
+            turns.append({"role": "assistant" if entry["role"] == "assistant" else "user", "content": entry["text"]})
+            if (reply := entry.get("chosen") or entry.get("response")) is not None:
+                turns.append({"role": "assistant", "content": reply})
+        return turns
 
     def keeping(self, entries: int) -> "Profile":
         return replace(self, history=self.history[len(self.history) - entries :])
 
 
 @dataclass(frozen=True)
+class Task:
+    """What a language model does. With labels and no new tokens, it gives their probabilities in one forward pass."""
+
+    labels: tuple[str, ...] = ()  # single letters, digits or words, of which the reply must choose one
+    lead: str = "Answer:"  # what stands before the label
+    max_new_tokens: int = 0
+    temperature: float = 0.0
+    top_p: float = 1.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not (self.temperature >= 0 and 0 < self.top_p <= 1):
+            raise InputError("temperature must be at least 0, and top_p above 0 and at most 1.")
+
+    @property
+    def room(self) -> int:
+        """The tokens that must fit after the prompt."""
+        return self.max_new_tokens + (LABEL_ROOM if self.labels else 0)
+
+
+@dataclass(frozen=True)
 class Request:
+    """For a language model, each candidate is an ending of the last user turn, and is replied to apart."""
+
     profile: Profile
     prompt: Sequence[Message]
     candidates: Sequence[str]
+    task: Task = Task()
 
     @property
     def messages(self) -> list[Message]:
-        """The prompt with the profile in its first user turn, which every chat template shows."""
-        return lead_with(self.profile.text, self.prompt)
+        """The prompt with the profile in its first user turn, which every chat template shows, or after its turns."""
+        if not self.profile.as_turns:
+            return lead_with(self.profile.text, self.prompt)
+        system = [message for message in self.prompt if message["role"] == "system"]
+        return [*system, *_alternating([*self.profile.turns, *(turn for turn in self.prompt if turn not in system)])]
+
+    @property
+    def conversations(self) -> list[list[Message]]:
+        """What a language model reads, for each ending."""
+        *earlier, last = self.messages
+        return [[*earlier, {**last, "content": last["content"] + ending}] for ending in self.candidates]
+
+
+def _alternating(turns: Sequence[Message]) -> list[Message]:
+    """Strict chat templates want the user first, and no role twice in a row."""
+    opening = [] if turns[0]["role"] == "user" else [{"role": "user", "content": "..."}]
+    runs = groupby([*opening, *turns], lambda turn: turn["role"])
+    return [{"role": role, "content": "\n\n".join(turn["content"] for turn in run)} for role, run in runs]
 
 
 def lead_with(text: str, messages: Sequence[Message]) -> list[Message]:
@@ -50,14 +106,21 @@ def lead_with(text: str, messages: Sequence[Message]) -> list[Message]:
 
 @dataclass(frozen=True)
 class Reply:
-    values: Sequence[float] | None = None  # a score per candidate, or an embedding
+    values: Sequence[float] | None = None  # a score per candidate, an embedding, or each ending's label probabilities
     status: str = status.OK
     dropped: int = 0
     escaped: int = 0
+    texts: Sequence[str] | None = None  # what a language model wrote, for each ending
 
 
 class Engine(Protocol):
-    tokens: int  # computed so far
+    @property
+    def tokens(self) -> int:
+        """Computed so far."""
+
+    @property
+    def generated(self) -> int:
+        """How many of them the model wrote."""
 
     def answer(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]:
         """Each request's index and reply, as soon as it is known, in any order."""
@@ -107,6 +170,10 @@ class EngineSpec(Protocol):
 
     @property
     def resources(self) -> Resources: ...
+
+    @property
+    def batches_at_once(self) -> int:
+        """More than one where the engine queues work, and would run dry at the end of each batch."""
 
     def batch_characters(self, on_gpu: bool) -> tuple[int, int]:
         """Roughly the least text that is worth sending at once, and the most."""

@@ -2,17 +2,17 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
 
-from forwhom.operators import status
 from forwhom.operators.engines.encoder import Encoder
 from forwhom.operators.engines.layouts import Row
+from forwhom.operators.engines.memory import within_memory
 from forwhom.operators.engines.passes import forward_pass
 from forwhom.operators.engines.request import Reply, Request
-from forwhom.operators.engines.transformers_spec import Readout
+from forwhom.operators.engines.scoring import score_requests
+from forwhom.operators.engines.settings import Readout
 
 GPU_TOKEN_BUDGET = 16384
 CPU_TOKEN_BUDGET = 1024
@@ -20,7 +20,13 @@ CPU_TOKEN_BUDGET = 1024
 COMPILE_AFTER_SECONDS = 20
 
 
+def default_token_budget(model: Any) -> int:
+    return GPU_TOKEN_BUDGET if model.device.type == "cuda" else CPU_TOKEN_BUDGET
+
+
 class TransformersEngine:
+    generated = 0
+
     def __init__(
         self,
         model: Any,
@@ -34,7 +40,7 @@ class TransformersEngine:
         self.encoder = encoder
         self.readout = readout
         self.head_weights = torch.tensor(head_weights, dtype=torch.float64)
-        self.token_budget = token_budget or (GPU_TOKEN_BUDGET if on_gpu else CPU_TOKEN_BUDGET)
+        self.token_budget = token_budget or default_token_budget(model)
         self.forward = forward_pass(model, likelihood=readout != "reward")
         self.tokens = 0
         self.seconds_until_compile = (
@@ -42,44 +48,11 @@ class TransformersEngine:
         )
 
     def answer(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]:
-        encoded = self.encoder.encode(requests)
-        # Equal rows are computed once, so that equal candidates tie exactly.
-        rows: list[Row] = []
-        places: dict[tuple[bytes, int], int] = {}
-        askers: list[set[int]] = []
-        asked: list[list[int]] = [[] for _ in requests]
-        for index, result in enumerate(encoded):
-            if not result.rows:
-                yield index, result.reply
-            for row in result.rows:
-                place = places.setdefault((row.ids.tobytes(), row.response_start), len(rows))
-                if place == len(rows):
-                    rows.append(row)
-                    askers.append(set())
-                askers[place].add(index)
-                asked[index].append(place)
-        scores: dict[int, float | None] = {}
-        for part in self.forward.parts(rows, self.token_budget):
-            scores.update(zip(part, self._score([rows[place] for place in part]), strict=True))
-            for index in sorted(set().union(*(askers[place] for place in part))):
-                if all(place in scores for place in asked[index]):
-                    values = [score for place in asked[index] if (score := scores[place]) is not None]
-                    whole = len(values) == len(asked[index])
-                    reply = encoded[index].reply
-                    yield index, replace(reply, values=values) if whole else replace(reply, status=status.FAILED)
+        return score_requests(self.encoder, requests, self._score)
 
-    def _score(self, rows: list[Row]) -> list[float | None]:
-        """None for a row that does not fit in memory even alone."""
-        try:
-            return list(self._read_out(rows))
-        except RuntimeError as error:
-            # The CPU's allocator has no error type of its own.
-            if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
-                raise
-            if len(rows) == 1:
-                return [None]
-        half = len(rows) // 2
-        return self._score(rows[:half]) + self._score(rows[half:])
+    def _score(self, rows: list[Row]) -> Iterator[tuple[int, float | None]]:
+        for part in self.forward.parts(rows, self.token_budget):
+            yield from zip(part, within_memory(self._read_out, [rows[place] for place in part]), strict=True)
 
     @torch.inference_mode()
     def _read_out(self, rows: list[Row]) -> list[float]:

@@ -138,7 +138,7 @@ def _attend(
     value: Tensor,
     attention_mask: None,
     *,
-    tree: TreeAttention,
+    tree: Attend,
     scaling: float,
     **_: Any,
 ) -> tuple[Tensor, None]:

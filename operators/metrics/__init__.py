@@ -1,13 +1,14 @@
 """The metrics, by the name that they have in `outcomes.parquet`, and the step from scores to outcomes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
 from forwhom.operators import status
+from forwhom.operators.metrics import answers, following, learning, simulated
 from forwhom.operators.metrics.accuracy import Accuracy, StrictAccuracy
 from forwhom.operators.metrics.auc import Auc
-from forwhom.operators.metrics.metric import Metric
+from forwhom.operators.metrics.metric import Measured, Metric
 from forwhom.operators.metrics.rewardbench import RewardBench2Score, RewardBenchScore
 from forwhom.operators.schema import CELL, OUTCOMES
 
@@ -19,6 +20,11 @@ METRICS: dict[str, Metric] = {
         StrictAccuracy("personalized_rewardbench"),
         RewardBenchScore("rewardbench"),
         RewardBench2Score("rewardbench2"),
+        Measured("order_flip", higher_is_better=False),
+        *following.METRICS,
+        *answers.METRICS,
+        *learning.METRICS,
+        *simulated.METRICS,
     ]
 }
 
@@ -27,14 +33,21 @@ def grade(scores: pl.DataFrame, items: pl.DataFrame, metrics: Sequence[str]) -> 
     """OUTCOMES for every item and metric, from one cell's SCORES for one shard and that shard's ITEMS."""
     if scores.is_empty():
         return OUTCOMES.to_frame()
-    scored = _scored_items(scores, items)
-    cell = {name: pl.lit(scores[name][0]) for name in CELL}
-    is_ok = pl.col("status") == status.OK
-    graded = [METRICS[name].grade(scored).with_columns(metric=pl.lit(name), **cell) for name in metrics]
-    outcomes = pl.concat(
-        table.match_to_schema(OUTCOMES, missing_columns="insert", extra_columns="ignore") for table in graded
-    )
-    return outcomes.with_columns(pl.when(is_ok).then(pl.col("value", "prediction")))
+    return grade_items(_scored_items(scores, items), metrics, {name: scores[name][0] for name in CELL})
+
+
+def grade_items(scored: pl.DataFrame, metrics: Sequence[str], cell: Mapping[str, str]) -> pl.DataFrame:
+    """`scored` is as `Metric.grade` takes it."""
+    graded = [as_outcomes(METRICS[name].grade(scored).with_columns(metric=pl.lit(name)), cell) for name in metrics]
+    return pl.concat([OUTCOMES.to_frame(), *graded])
+
+
+def as_outcomes(rows: pl.DataFrame, cell: Mapping[str, str]) -> pl.DataFrame:
+    given = rows.with_columns(**{name: pl.lit(value) for name, value in cell.items()})
+    outcomes = given.with_columns(
+        (pl.col(name) if name in given else pl.lit(None)).cast(kind).alias(name) for name, kind in OUTCOMES.items()
+    ).select(*OUTCOMES)
+    return outcomes.with_columns(pl.when(pl.col("status") == status.OK).then(pl.col("value", "prediction")))
 
 
 def _scored_items(scores: pl.DataFrame, items: pl.DataFrame) -> pl.DataFrame:

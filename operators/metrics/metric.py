@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from forwhom.operators import status
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -19,6 +21,7 @@ class Metric:
 
         `scored` has a row for each item of some whole users in one cell: user_id, item_id, prompt_id, status,
         answer_key, the segments, and `scores`, a list in the source's order that is null unless status is ok.
+        For open questions it has `answer`, the model's text, in place of `scores`.
         """
         raise NotImplementedError(f"{self.name} is read from a table and cannot grade scores")
 
@@ -32,3 +35,11 @@ class Metric:
     def overall(self, outcomes: pl.DataFrame, scores: pl.LazyFrame, items: pl.LazyFrame) -> float | None:
         """`item_mean`: one cell's scored outcomes, reduced together. It may read the cell's SCORES and ITEM_FACTS."""
         return self.pseudo_values(outcomes).select(pl.col("value").mean()).item()
+
+
+@dataclass(frozen=True)
+class Measured(Metric):
+    """A mean of values that a scorer gives itself, through `Steps.measure`. It does not apply to other scorers."""
+
+    def grade(self, scored: pl.DataFrame) -> pl.DataFrame:
+        return scored.with_columns(value=pl.lit(None, pl.Float64), status=pl.lit(status.NOT_ASKED))

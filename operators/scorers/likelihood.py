@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from forwhom.operators.engines.transformers_spec import ModelSettings, Readout, TransformersSpec
+from forwhom.operators.engines.local_spec import LocalSpec
+from forwhom.operators.engines.settings import ModelSettings, Readout
 from forwhom.operators.rounds import IS_OK, Batch, Round, Steps
 from forwhom.operators.scorers.scorer import Scorer, ask_each_case, scoring_round, use_as_scores
 
@@ -17,11 +18,11 @@ class Likelihood(Scorer, ModelSettings):
 
     def steps(self) -> Steps:
         readout: Readout = "likelihood_mean" if self.per_token else "likelihood_sum"
-        policy = TransformersSpec.resolve(self, readout)
+        policy = LocalSpec.resolve(self, readout)
         if self.reference is None:
             return Steps([scoring_round(policy)])
         settings = replace(self, model=self.reference, revision=self.reference_revision, adapter=None)
-        reference = TransformersSpec.resolve(replace(settings, dtype=policy.dtype), readout)
+        reference = LocalSpec.resolve(replace(settings, dtype=policy.dtype), readout)
         # Both must read the very same ids, so they share a tokenizer and a limit.
         reference = replace(reference, tokenizer=policy.tokenizer, other_positions=policy.positions)
         policy = replace(policy, other_positions=reference.positions)

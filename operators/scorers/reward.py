@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from forwhom.operators.engines.transformers_spec import ModelSettings, TransformersSpec
+from forwhom.operators.engines.choice import reward_engine
+from forwhom.operators.engines.settings import ModelSettings
 from forwhom.operators.rounds import Steps
 from forwhom.operators.scorers.scorer import Scorer, scoring_round
 
@@ -12,4 +13,4 @@ class Reward(Scorer, ModelSettings):
     head_weights: list[float] | None = None  # for a head with several outputs, how they sum to one score
 
     def steps(self) -> Steps:
-        return Steps([scoring_round(TransformersSpec.resolve(self, "reward", self.head_weights))])
+        return Steps([scoring_round(reward_engine(self, self.head_weights))])

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from forwhom.operators.schema import COMPARISON
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -19,6 +21,7 @@ class Dataset:
     metrics: tuple[str, ...]  # the headline first
     digest: str  # of the prepared content: the same for any row order or file format
     left_out: dict[str, int] = field(default_factory=dict)  # rows that are not items, by reason
+    question: str = COMPARISON
 
     @property
     def shards(self) -> range:

@@ -135,7 +135,8 @@ class Intake:
         else:
             fate = ITEM
             order = _candidate_order(keys, item_id)
-            answer_key = (order, item.correct, item.rating, item.rubric, item.narrative)
+            for_assistants = (item.reference, item.preference, item.evidence_depth)
+            answer_key = (order, item.correct, item.rating, item.rubric, item.narrative, *for_assistants)
             content = (item.prompt, [item.candidates[place] for place in order], answer_key)
         vote = _as_vote(item, keys) if self.source.HAS_VOTES else None
         ids = (item_id, item.id is not None, prompt_id, thread, content_id, own_history)

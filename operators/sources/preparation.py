@@ -6,11 +6,12 @@ from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import polars as pl
 import xxhash
 
 from forwhom.operators.digest import digest
 from forwhom.operators.errors import InputError, suggest
-from forwhom.operators.schema import SEGMENT
+from forwhom.operators.schema import ASSISTANT_KEY, COMPARISON, SEGMENT
 from forwhom.operators.sources.checks import check_responses_are_text, check_unique_ids
 from forwhom.operators.sources.dataset import Dataset
 from forwhom.operators.sources.formats import SOURCES
@@ -45,7 +46,7 @@ def prepare(source: Source, directory: Path) -> Dataset:
             for name, table in tables.items():
                 table.write_parquet(directory / name / f"{shard}.parquet", mkdir=True)
                 # Shards are ranges of one sorted table, so their number does not change the digest.
-                for rows_slice in table.iter_slices(4096):
+                for rows_slice in _digested(table, source).iter_slices(4096):
                     digests[name].update(rows_slice.write_ndjson().encode())
 
     items = maker.fates.pop(ITEM, 0)
@@ -64,10 +65,18 @@ def prepare(source: Source, directory: Path) -> Dataset:
         items=items,
         has_users=True in intake.first_row,
         has_votes=source.HAS_VOTES,
-        metrics=source.METRICS,
+        metrics=source.metrics,
         digest=digest(*(name + digests[name].hexdigest() for name in sorted(digests))),
         left_out=left_out,
+        question=source.question,
     )
+
+
+def _digested(table: pl.DataFrame, source: Source) -> pl.DataFrame:
+    """Stored runs are compared by this digest, so fields that a dataset cannot have stay out of it."""
+    if source.question != COMPARISON or "answer_key" not in table:
+        return table
+    return table.with_columns(answer_key=table["answer_key"].struct.unnest().drop(ASSISTANT_KEY).to_struct())
 
 
 def _training_data(source: Source) -> TrainingData | None:

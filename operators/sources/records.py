@@ -29,7 +29,7 @@ class Item(NamedTuple):
     user_id: str | None
     prompt: Sequence[Message]
     candidates: Sequence[str]  # the correct ones first
-    correct: int = 1  # 0 for a rated response, and for a tie
+    correct: int = 1  # 0 for a rated response, a tie, and an open question
     id: str | None = None
     rating: float | None = None
     systems: Sequence[str | None] = (None, None)  # in a vote, who wrote each candidate
@@ -40,10 +40,13 @@ class Item(NamedTuple):
     user_segments: Segments = NO_SEGMENTS  # from the persona, so they hold for all of the user's items
     rubric: Sequence[tuple[str, str | None, str | None]] | None = None
     narrative: str | None = None
+    reference: str | None = None
+    preference: str | None = None
+    evidence_depth: int | None = None
 
     @property
     def is_tie(self) -> bool:
-        return self.correct == 0 and self.rating is None
+        return self.correct == 0 and self.rating is None and bool(self.candidates)
 
 
 class Profile(NamedTuple):

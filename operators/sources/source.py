@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from forwhom.operators.digest import position
 from forwhom.operators.errors import InputError, suggest
+from forwhom.operators.schema import COMPARISON
 from forwhom.operators.sources import values
 from forwhom.operators.sources.records import Item, Record
 from forwhom.operators.sources.rows import Reader, Row
@@ -45,6 +46,14 @@ class Source:
                 raise InputError(
                     f"`columns` has the unknown field '{name}'. Write `field: your column`. {suggest(name, known)}"
                 )
+
+    @property
+    def question(self) -> str:
+        return COMPARISON
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return self.METRICS
 
     def records(self, reader: Reader) -> Iterator[Record]:
         raise NotImplementedError

@@ -195,6 +195,16 @@ def history(value: Any) -> list[Entry]:
     return [entry(each) for each in (value if isinstance(value, list) else [value]) if not is_blank(each)]
 
 
+def rubric(value: Any) -> list[tuple[str, str | None, str | None]]:
+    """Each aspect, with its evidence and its reason."""
+    parts = [[aspect.get(name) for name in ("aspect", "evidence", "reason")] for aspect in objects(value)]
+    return [(text(aspect), _optional_text(evidence), _optional_text(reason)) for aspect, evidence, reason in parts]
+
+
+def _optional_text(value: Any) -> str | None:
+    return None if value is None else text(value)
+
+
 def fields(value: Any) -> Any:
     """An object that a CSV cell spells out, decoded. Any other value as it is."""
     return _decode(value, _SPELLED_OBJECT)

@@ -13,6 +13,7 @@ from forwhom.pipeline.report import caveats, figures, wording
 from forwhom.pipeline.report.board import CREDIBLE, Board, Row, boards
 from forwhom.pipeline.report.drill_down import DrillDown
 from forwhom.pipeline.report.findings import findings, named_users, segment_name
+from forwhom.pipeline.report.sections import SECTIONS
 from forwhom.pipeline.results import Results
 
 MAX_VIEWS = 24
@@ -94,6 +95,7 @@ class Report:
         per_user = primary.data.has_users and any(
             primary.cells[name]["user_mean"] is not None for name in primary.models
         )
+        self._sections = [section for make in SECTIONS if (section := make(results))]
         self._drill_down = DrillDown(primary) if per_user else None
 
     @property
@@ -103,6 +105,7 @@ class Report:
         close_ups = {"control_gains": view.control_close_ups, "model_gains": view.model_close_ups}
         drawn = {name: found[0].figure for name, found in close_ups.items() if found}
         drawn["systems"] = self._systems.get(view.board.dataset)
+        drawn |= {name: figure for section in self._sections for name, figure in section.figures.items()}
         return view.figures | {name: figure for name, figure in drawn.items() if figure}
 
     def html(self, *, with_text: bool) -> str:
@@ -121,6 +124,7 @@ class Report:
             notes=caveats.notes(results),
             left_out=list(caveats.left_out(results)),
             systems=self._systems,
+            sections=self._sections,
             agreements=agreements,
             drill_down=self._drill_down.json(with_text=with_text) if self._drill_down else None,
             with_text=with_text,

@@ -13,7 +13,8 @@ from forwhom.operators.rounds import PROFILES, REQUESTS
 from forwhom.operators.scorers.scorer import KEY
 from forwhom.operators.storage import Folder
 from forwhom.pipeline.cache import Cache
-from forwhom.pipeline.config import load_config
+from forwhom.pipeline.cluster import Cluster
+from forwhom.pipeline.config import RayConfig, load_config
 from forwhom.pipeline.feed import pack, unpack
 from forwhom.pipeline.plan import make_plan, save_context
 from support.jobs import config, pairs
@@ -25,12 +26,14 @@ def cases(folder, rows, view, data=(), **sections):
     """Each item's status, profile as the model reads it, and cache key."""
     settings = config(folder, {"longest": {"kind": "length"}}, rows, contexts=[view], **sections)
     settings["data"]["mine"] |= dict(data)
-    plan = make_plan(load_config(settings), Path(folder, "data"))
+    plan = make_plan(load_config(settings), Path(folder, "data"), Cluster(RayConfig()))
     [shard] = plan.shards(Folder.at(Path(folder, "data")))
     save_context(plan.contexts[0], Cache(Folder.at(folder), Folder.at(folder)), shard)
     batch = shard.batch(view)
     table = batch.cases.with_columns(KEY).collect()
-    packed = pack(table.select(*REQUESTS), batch.profiles.collect(), (1, 10_000), 1)
+    packed = pack(
+        table.with_columns(task=pl.lit(None, pl.String)).select(*REQUESTS), batch.profiles.collect(), (1, 10_000), 1
+    )
     texts = {key: one.profile.text for part in packed for one, (key, _) in zip(*unpack(part), strict=True)}
     return {row["item_id"]: row | {"text": texts[row["key"]]} for row in table.to_dicts()}
 

@@ -6,7 +6,8 @@ import pytest
 
 import forwhom
 from forwhom.operators.engines.checkpoint import Checkpoint
-from forwhom.operators.engines.transformers_spec import ModelSettings, TransformersSpec
+from forwhom.operators.engines.local_spec import LocalSpec
+from forwhom.operators.engines.settings import ModelSettings
 from support.jobs import TESTS
 
 
@@ -43,6 +44,6 @@ def test_a_hub_model_keeps_its_place_in_the_cache():
     pinned = Checkpoint("a/model", "0" * 40, "0" * 32, {"dtype": "bfloat16", "max_position_embeddings": 512})
 
     assert (
-        TransformersSpec(ModelSettings(), "reward", pinned, None, pinned).fingerprint
+        LocalSpec(ModelSettings(model=pinned.name), "reward", pinned, None, pinned).fingerprint
         == "d759a2679b0b53b930e7f1a8b39540c9"
     )

@@ -12,7 +12,7 @@ from forwhom.operators.sources.source import UserSource
 
 @dataclass(kw_only=True)
 class Pairs(UserSource):
-    FIELDS = ("user_id", "prompt", "chosen", "rejected", "id", "persona", "history")
+    FIELDS = ("user_id", "prompt", "chosen", "rejected", "id", "persona", "history", "rubric_aspects", "narrative")
 
     def records(self, reader: Reader) -> Iterator[Record]:
         responses = _Responses()
@@ -27,6 +27,8 @@ class Pairs(UserSource):
                 history=row.optional("history", values.history) or (),
                 segments=row.segments(),
                 user_segments=row.persona_segments(),
+                rubric=(rubric := row.optional("rubric_aspects", values.rubric)),
+                narrative=row.optional("narrative", values.text) if rubric else None,
             )
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from forwhom.operators.sources import values
 from forwhom.operators.sources.records import Item, Record
@@ -34,17 +33,6 @@ class PersonalizedRewardBench(Source):
                 id=item_id,
                 history=row.get("profile", values.history),
                 segments=segments,
-                rubric=row.optional("rubric_aspects", _rubric),
+                rubric=row.optional("rubric_aspects", values.rubric),
                 narrative=row.optional("narrative", values.text),
             )
-
-
-def _rubric(value: Any) -> list[tuple[str, str | None, str | None]]:
-    return [
-        (values.text(aspect.get("aspect")), _optional(aspect.get("evidence")), _optional(aspect.get("reason")))
-        for aspect in values.objects(value)
-    ]
-
-
-def _optional(value: Any) -> str | None:
-    return None if value is None else values.text(value)

@@ -103,7 +103,7 @@ def test_a_conversation_that_the_template_refuses_fails_alone():
 
 
 def test_a_language_model_without_a_chat_template_reads_a_transcript():
-    [encoded] = Encoder(make_tokenizer(None), 100, for_likelihood=True).encode([request("why", ["green tea"])])
+    [encoded] = Encoder(make_tokenizer(None), 100, readout="likelihood_sum").encode([request("why", ["green tea"])])
     [row] = encoded.rows
 
     assert TOKENIZER.decode(row.ids[: row.response_start]) == "<s>User: why\n\nAssistant:"
@@ -149,7 +149,7 @@ def test_most_of_a_common_start_is_tokenized_once():
 def test_what_a_template_puts_before_a_response_is_not_part_of_it():
     thinking = CHAT.replace("{{ m.content }}", "{{ 'hmm.' if m.role == 'assistant' else '' }}{{ m.content }}")
 
-    [encoded] = Encoder(make_tokenizer(thinking), 100, for_likelihood=True).encode([request("why", ["tea"])])
+    [encoded] = Encoder(make_tokenizer(thinking), 100, readout="likelihood_sum").encode([request("why", ["tea"])])
 
     assert TOKENIZER.decode(encoded.rows[0].ids[encoded.rows[0].response_start :]) == f"tea{CLOSING}"
 

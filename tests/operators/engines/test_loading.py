@@ -9,15 +9,16 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from forwhom.operators import status
+from forwhom.operators.engines.local_spec import LocalSpec
 from forwhom.operators.engines.request import Hardware
-from forwhom.operators.engines.transformers_spec import ModelSettings, TransformersSpec
+from forwhom.operators.engines.settings import ModelSettings
 from forwhom.operators.errors import InputError
 from support.models import CHAT, ENDS_WITH_EOS, make_tokenizer, plain_reward, save_model
 from support.requests import build, random_requests, replies, request, scores
 
 
 def resolve(folder, readout="reward", **settings):
-    return TransformersSpec.resolve(ModelSettings(model=str(folder), **settings), readout)
+    return LocalSpec.resolve(ModelSettings(model=str(folder), **settings), readout)
 
 
 def remove_tensor(folder, name):

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from forwhom.operators import schema
-from forwhom.operators.metrics import METRICS, grade
+from forwhom.operators.metrics import grade
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def test_shared_credit_is_the_chance_that_a_top_pick_is_correct(graded):
     assert graded("accuracy", cases)["value"].to_list() == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", ["accuracy", "auc", "personalized_rewardbench", "rewardbench", "rewardbench2"])
 def test_failures_are_not_answers(graded, metric):
     cases = [
         {"scores": [None, None], "status": "too_long"},

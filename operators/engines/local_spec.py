@@ -1,58 +1,31 @@
-"""Describe a `transformers` engine, and refuse what cannot work, before any weights load."""
+"""Describe an engine that loads a checkpoint, and refuse what cannot work, before any weights load."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Literal
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
 from forwhom.operators.digest import digest
 from forwhom.operators.engines.checkpoint import Checkpoint, resolve
 from forwhom.operators.engines.request import Engine, Hardware, Request, Resources
-from forwhom.operators.errors import InputError, suggest
-from forwhom.operators.templates import read_template
+from forwhom.operators.engines.settings import DTYPES, TRANSFORMERS, VLLM, LanguageModel, ModelSettings, Readout
+from forwhom.operators.errors import InputError
 
 if TYPE_CHECKING:
     from forwhom.operators.engines.encoder import Encoder
 
-Readout = Literal["reward", "likelihood_sum", "likelihood_mean"]
-
 # Raise it when the same request and weights would get other ids or another score, so that old replies are not served.
 ENCODING_VERSION = 1
 LIMIT_WITHOUT_POSITIONS = 2048
-DTYPES = ("float32", "bfloat16", "float16")
 LANGUAGE_MODEL = re.compile(r"(ForCausalLM|LMHeadModel|ForConditionalGeneration|ForMaskedLM|ForPreTraining)$")
 
 
-@dataclass
-class ModelSettings(Resources):
-    model: str = "???"  # a hub id or a folder, of a model or a LoRA adapter
-    adapter: str | None = None
-    revision: str | None = None  # of `model`
-    engine: str = "transformers"
-    dtype: str | None = None  # by default the checkpoint's own
-    max_tokens: int | None = None  # by default the model's own limit
-    chat_template: str | None = None  # a Jinja file or text, in place of the tokenizer's own
-    trust_remote_code: bool = False
-    token_budget: int | None = None  # tokens in one forward pass
-    compile: bool | None = None  # by default on a GPU, once the job has proved long
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.engine != "transformers":
-            raise InputError(f"engine '{self.engine}' is unknown. {suggest(self.engine, ['transformers'])}")
-        if self.dtype not in (None, *DTYPES):
-            raise InputError(f"dtype '{self.dtype}' is unknown. {suggest(str(self.dtype), DTYPES)}")
-        if self.chat_template:
-            self.chat_template = read_template(self.chat_template)
-        for name in ("max_tokens", "token_budget"):
-            if getattr(self, name) is not None and getattr(self, name) < 1:
-                raise InputError(f"{name} must be at least 1.")
-
-
 @dataclass(frozen=True)
-class TransformersSpec:
+class LocalSpec:
     settings: ModelSettings
     readout: Readout
     base: Checkpoint
@@ -65,7 +38,7 @@ class TransformersSpec:
     @classmethod
     def resolve(
         cls, settings: ModelSettings, readout: Readout, head_weights: Sequence[float] | None = None
-    ) -> "TransformersSpec":
+    ) -> "LocalSpec":
         base = resolve(settings.model, settings.revision)
         adapter = resolve(settings.adapter) if settings.adapter else None
         if base.is_adapter and not adapter:
@@ -81,9 +54,28 @@ class TransformersSpec:
             raise InputError(f"'{tokenizer.name}' has no tokenizer. Save one beside the weights with save_pretrained.")
         spec = cls(settings, readout, base, adapter, tokenizer, tuple(head_weights) if head_weights else None)
         spec._check_head()
+        spec._check_engine()
         if spec.positions and (settings.max_tokens or 0) > spec.positions:
             raise InputError(f"max_tokens is {settings.max_tokens}, but '{base.name}' has {spec.positions} positions.")
         return spec
+
+    @classmethod
+    def of_served(
+        cls, settings: ModelSettings, name: str, readout: Readout, head_weights: Sequence[float] | None
+    ) -> "LocalSpec":
+        """Of a model that an endpoint runs: enough to make its token ids."""
+        checkpoint = resolve(name, needs_weights=False)
+        if not checkpoint.tokenizer_digest:
+            raise InputError(f"'{name}' has no tokenizer. Name a hub id or a folder with one in `tokenizer`.")
+        spec = cls(settings, readout, checkpoint, None, checkpoint, tuple(head_weights) if head_weights else None)
+        spec._check_head()
+        return spec
+
+    def _check_engine(self) -> None:
+        if self.settings.engine == VLLM and not find_spec("vllm"):
+            raise InputError("engine: vllm needs vLLM. Install forwhom[vllm].")
+        if self.settings.engine_family != TRANSFORMERS and (self.adapter or self.readout.startswith("likelihood")):
+            raise InputError("Adapters and kind: likelihood need engine: transformers.")
 
     def _check_head(self) -> None:
         """What can be seen without loading. Loading checks every tensor."""
@@ -91,7 +83,7 @@ class TransformersSpec:
         is_classifier = architecture.endswith("ForSequenceClassification")
         if self.readout != "reward":
             if is_classifier or architecture.endswith("ForMaskedLM"):
-                raise InputError(f"'{self.name}' is a {architecture}. kind: likelihood needs a causal language model.")
+                raise InputError(f"'{self.name}' is a {architecture}. This needs a causal language model.")
             return
         if self.settings.trust_remote_code:
             return
@@ -108,7 +100,15 @@ class TransformersSpec:
                 "Save the model with its head, or use kind: likelihood for a language model."
             )
         if is_classifier and not self.adapter:
-            self.weights_for(len(self.base.config.get("id2label", ())) or self.base.config.get("num_labels", 2))
+            self.weights_for(self.outputs)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.base.config.get("id2label", ())) or self.base.config.get("num_labels", 2)
+
+    @property
+    def pad_token(self) -> int | None:
+        return (self.base.config.get("text_config") or self.base.config).get("pad_token_id")
 
     def weights_for(self, outputs: int) -> tuple[float, ...]:
         weights = self.head_weights or (1.0,)
@@ -154,9 +154,21 @@ class TransformersSpec:
         weights = [checkpoint.revision for checkpoint in (self.base, self.adapter) if checkpoint]
         how = ENCODING_VERSION, self.readout, self.head_weights, self.dtype, self.settings.max_tokens, self._limit
         overrides = self.settings.trust_remote_code, self.settings.chat_template
-        return digest("transformers", repr(how), repr(overrides), str(self.tokenizer.tokenizer_digest), *weights)
+        settings = self.settings
+        parts = [settings.engine_family, repr(how), repr(overrides), str(self.tokenizer.tokenizer_digest), *weights]
+        if isinstance(settings, LanguageModel):
+            parts.append(repr((settings.thinking, settings.thinking_tokens)))
+        if settings.options:
+            parts.append(json.dumps(settings.options, sort_keys=True, default=str))
+        return digest(*parts)
+
+    @property
+    def batches_at_once(self) -> int:
+        return 2 if self.settings.engine == VLLM else 1
 
     def batch_characters(self, on_gpu: bool) -> tuple[int, int]:
+        if self.readout == "language":  # a step of generation costs about the same for one reply as for many
+            return (500_000, 2_000_000) if on_gpu else (60_000, 120_000)
         return (100_000, 2_000_000) if on_gpu else (4_000, 60_000)
 
     def encoder(self) -> "Encoder":
@@ -171,9 +183,11 @@ class TransformersSpec:
         if self.readout == "reward" and not tokenizer.chat_template:
             self._check_reads_pairs(tokenizer)
         own_limit = min(tokenizer.model_max_length, self._limit)
-        return Encoder(tokenizer, self.settings.max_tokens or own_limit, for_likelihood=self.readout != "reward")
+        return Encoder(tokenizer, self.settings.max_tokens or own_limit, self.readout, self.settings.thought_room)
 
     def _check_reads_pairs(self, tokenizer: Any) -> None:
+        if self.settings.engine_family != TRANSFORMERS:
+            raise InputError(f"'{self.name}' has no chat template. Such a model needs engine: transformers.")
         from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES as ENCODERS
 
         separates = tokenizer.num_special_tokens_to_add(pair=True) > tokenizer.num_special_tokens_to_add(pair=False)
@@ -187,6 +201,10 @@ class TransformersSpec:
         return sum(len(row.ids) for encoded in self.encoder().encode(requests) for row in encoded.rows)
 
     def build(self, hardware: Hardware) -> Engine:
+        if self.settings.engine == VLLM:
+            from forwhom.operators.engines.vllm_engine import start_vllm
+
+            return start_vllm(self, hardware)
         from forwhom.operators.engines.loading import load_engine
 
         return load_engine(self, hardware)

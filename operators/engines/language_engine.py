@@ -1,0 +1,140 @@
+"""Ask a language model whose tokenizer we hold: for its labels' probabilities, for text, or for both."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Protocol
+
+import numpy as np
+import xxhash
+
+from forwhom.operators import status
+from forwhom.operators.engines.encoder import Encoder
+from forwhom.operators.engines.gathering import gather
+from forwhom.operators.engines.labels import LabelTokens
+from forwhom.operators.engines.prefix_tree import Ids
+from forwhom.operators.engines.request import Reply, Request, Task
+from forwhom.operators.engines.verdicts import Said, after_thought, from_probabilities, from_text, has_thought, joined
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_new_tokens: int
+    temperature: float = 0.0
+    top_p: float = 1.0
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Generated:
+    ids: list[int]  # without the token that ended it
+    stop: int | None  # that token; None if the reply was cut off
+
+
+class Backend(Protocol):
+    """Each method yields a prompt's index and its result, in any order; None where it does not fit in memory."""
+
+    generated: int
+
+    @property
+    def tokens(self) -> int: ...
+
+    def next_token(
+        self, prompts: Sequence[Ids], wanted: Sequence[Sequence[int]]
+    ) -> Iterator[tuple[int, Sequence[float] | None]]:
+        """The probability of each wanted token."""
+
+    def generate(
+        self, prompts: Sequence[Ids], samplings: Sequence[Sampling]
+    ) -> Iterator[tuple[int, Generated | None]]: ...
+
+
+@dataclass(frozen=True)
+class _Ask:
+    place: int
+    ids: Ids
+    task: Task
+    text: str = ""  # what was generated before the label
+
+
+class LanguageEngine:
+    def __init__(self, backend: Backend, encoder: Encoder, thinking: bool, thinking_tokens: int) -> None:
+        self.backend = backend
+        self.encoder = encoder
+        self.thinking, self.thinking_tokens = thinking, thinking_tokens
+        self.labels = LabelTokens(encoder.tokenizer)
+
+    @property
+    def tokens(self) -> int:
+        return self.backend.tokens
+
+    @property
+    def generated(self) -> int:
+        return self.backend.generated
+
+    def answer(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]:
+        for offset, encoded in self.encoder.windows(requests):
+            tasks = [request.task for request in islice(requests, offset, offset + len(encoded))]
+            asks = [(row.ids, task) for result, task in zip(encoded, tasks, strict=True) for row in result.rows]
+            for index, parts in gather([len(result.rows) for result in encoded], asks, _identity, self._say):
+                yield offset + index, joined(encoded[index].reply, parts) if parts else encoded[index].reply
+
+    def _say(self, distinct: Sequence[tuple[Ids, Task]]) -> Iterator[tuple[int, Said]]:
+        asks = [_Ask(place, ids, task) for place, (ids, task) in enumerate(distinct)]
+        yield from self._choose([ask for ask in asks if not ask.task.max_new_tokens])
+        yield from self._write([ask for ask in asks if ask.task.max_new_tokens], self.thinking)
+
+    def _choose(self, asks: Sequence[_Ask]) -> Iterator[tuple[int, Said]]:
+        if not asks:
+            return
+        spellings = [self.labels.of(ask.task) for ask in asks]
+        results = self.backend.next_token([ask.ids for ask in asks], [spelled.tokens for spelled in spellings])
+        for index, probabilities in results:
+            ask = asks[index]
+            if probabilities is None:
+                yield ask.place, Said(status=status.FAILED)
+                continue
+            yield ask.place, from_probabilities(spellings[index].by_label(probabilities), ask.text)
+
+    def _write(self, asks: Sequence[_Ask], room_to_think: bool) -> Iterator[tuple[int, Said]]:
+        if not asks:
+            return
+        cut_thoughts, without_label = [], []
+        samplings = [self._sampling(ask, room_to_think) for ask in asks]
+        for index, generated in self.backend.generate([ask.ids for ask in asks], samplings):
+            ask = asks[index]
+            if generated is None:
+                yield ask.place, Said(status=status.FAILED)
+                continue
+            text = self._decode(ask.ids, generated.ids)
+            said = from_text(text, ask.task)
+            if generated.stop is None and has_thought(text) and not room_to_think:
+                cut_thoughts.append(ask)
+            elif said.status == status.UNPARSED and after_thought(text) is not None:
+                ids = np.concatenate([ask.ids, generated.ids, self.labels.of(ask.task).closing]).astype(np.int32)
+                without_label.append(replace(ask, ids=ids, text=text))
+            else:
+                yield ask.place, said
+        # A model that thinks unasked gets the room for it, and one that gave no label is made to give one.
+        yield from self._write(cut_thoughts, room_to_think=True)
+        for place, said in self._choose(without_label):
+            best = max(said.probabilities, default=0)
+            winners = [float(value == best) for value in said.probabilities]
+            yield place, from_probabilities(winners, said.text) if said.status == status.OK else said
+
+    def _sampling(self, ask: _Ask, room_to_think: bool) -> Sampling:
+        task = ask.task
+        spare = self.encoder.max_tokens - len(ask.ids) - task.room
+        tokens = task.max_new_tokens + (min(self.thinking_tokens, spare) if room_to_think else 0)
+        # One seed for many prompts would give them all the same random numbers.
+        seed = xxhash.xxh3_64_intdigest(ask.ids.tobytes() + str(task.seed).encode()) >> 1
+        return Sampling(tokens, task.temperature, task.top_p, seed)
+
+    def _decode(self, prompt: Ids, ids: list[int]) -> str:
+        decode = self.encoder.tokenizer.decode
+        opened = "<think>" if decode(prompt[-16:].tolist()).rstrip().endswith("<think>") else ""
+        return opened + decode(ids, clean_up_tokenization_spaces=False)
+
+
+def _identity(ask: tuple[Ids, Task]) -> Hashable:
+    return xxhash.xxh3_128_digest(ask[0].tobytes()), ask[1]

@@ -1,0 +1,3 @@
+from forwhom.operators.metrics.metric import Metric
+
+METRICS: list[Metric] = []

@@ -1,0 +1,50 @@
+"""The prompts that ship with forwhom, and reading a list from a reply."""
+
+import re
+from collections.abc import Collection
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import TemplateError, meta
+
+from forwhom.operators.errors import InputError, suggest
+from forwhom.operators.templates import TEMPLATES, compile_template, read_template
+
+_BULLET = re.compile(r"\s*(?:[-*\u2022]|\d{1,2}[.)])\s+(.*)")
+
+
+@cache
+def bundled(name: str) -> str:
+    return (files(__package__) / f"{name}.jinja").read_text(encoding="utf-8")
+
+
+def render(source: str, **variables: Any) -> str:
+    """In one pass, so that users' text which looks like a placeholder stays text."""
+    return compile_template(source).render(**variables).strip()
+
+
+def prompt(name: str, /, **variables: Any) -> str:
+    return render(bundled(name), **variables)
+
+
+def custom(template: str, variables: Collection[str], needed: Collection[str]) -> str:
+    """The source of a user's prompt, which must show the `needed` variables and may show the others."""
+    source = read_template(template)
+    try:
+        used = meta.find_undeclared_variables(TEMPLATES.parse(source))
+    except TemplateError as error:
+        raise InputError(f"template cannot be read: {error}.") from error
+    for name in sorted(used - set(variables)):
+        raise InputError(f"template uses '{name}', which is not a variable. {suggest(name, variables)}")
+    for name in sorted(set(needed) - used):
+        raise InputError(f"template never uses `{name}`, so the model would not see it.")
+    return source
+
+
+def listed(text: str, most: int) -> list[str]:
+    """The distinct entries of a bulleted or numbered list; or, if the text has none, its lines."""
+    lines = text.splitlines()
+    entries = [found[1] for line in lines if (found := _BULLET.match(line))] or lines
+    cleaned = (entry.replace("**", "").strip() for entry in entries)
+    return list(dict.fromkeys(entry for entry in cleaned if any(map(str.isalnum, entry))))[:most]

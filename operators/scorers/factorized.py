@@ -1,0 +1,8 @@
+from dataclasses import dataclass
+
+from forwhom.operators.scorers.scorer import Scorer
+
+
+@dataclass(kw_only=True)
+class Factorized(Scorer):
+    pass

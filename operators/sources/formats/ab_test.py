@@ -1,0 +1,8 @@
+from dataclasses import dataclass
+
+from forwhom.operators.sources.source import Source
+
+
+@dataclass(kw_only=True)
+class AbTest(Source):
+    pass
