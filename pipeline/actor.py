@@ -62,7 +62,7 @@ class EngineActor:
         try:
             for index, reply in engine.answer(requests):
                 key, user_hash = addresses[index]
-                unsaved.append((user_hash, _as_row(key, reply)))
+                unsaved.append((user_hash, as_row(key, reply)))
                 if time.monotonic() - saved_at > FLUSH_SECONDS:
                     self.cache.write(self.spec, unsaved)
                     unsaved, saved_at = [], time.monotonic()
@@ -77,7 +77,7 @@ class EngineActor:
         return dict(zip(USAGE, (now[0] - tokens, now[1] - generated, now[2] - max(started, until)), strict=True))
 
 
-def _as_row(key: str, reply: Reply) -> dict[str, Any]:
+def as_row(key: str, reply: Reply) -> dict[str, Any]:
     row = {
         "key": key,
         "status": reply.status,

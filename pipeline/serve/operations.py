@@ -1,0 +1,132 @@
+"""A scorer's or a context's own steps, run on items in memory."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from forwhom.operators import status
+from forwhom.operators.contexts import Context
+from forwhom.operators.contexts.profiles import ProfileTable, open_batch
+from forwhom.operators.digest import digest, position
+from forwhom.operators.engines.request import Engine, EngineSpec, Profile
+from forwhom.operators.rounds import CASE_COLUMNS, NO_PROFILE, Batch, Steps
+from forwhom.operators.schema import COMPARISON, HISTORY, ITEMS
+from forwhom.operators.sources import values
+from forwhom.pipeline.actor import as_row, describe
+from forwhom.pipeline.cache import SCHEMA
+from forwhom.pipeline.feed import pack, unpack
+from forwhom.pipeline.serve.items import Item, Scored
+
+Engines = Mapping[str, Engine]  # by fingerprint
+
+CASES = pl.Schema({name: ITEMS[name] for name in CASE_COLUMNS})
+
+
+@dataclass(frozen=True)
+class Operation:
+    steps: Steps
+
+    @property
+    def engines(self) -> dict[str, EngineSpec]:
+        return {round_.engine.fingerprint: round_.engine for round_ in self.steps.rounds}
+
+    def __call__(self, engines: Engines, items: Sequence[Item]) -> list[Any]:
+        """An error fails only the item that causes it, which is found by halving."""
+        try:
+            return self._run(engines, items)
+        except (Exception, pl.exceptions.PanicException) as error:
+            if len(items) == 1:
+                return [Scored(status.FAILED, error=describe(error))]
+        half = len(items) // 2
+        return [*self(engines, items[:half]), *self(engines, items[half:])]
+
+    def _run(self, engines: Engines, items: Sequence[Item]) -> list[Any]:
+        raise NotImplementedError
+
+    def _finished(self, engines: Engines, batch: Batch) -> Batch:
+        for round_ in self.steps.rounds:
+            batch = round_.use(batch, _replies(round_.engine, engines, round_.ask(batch), batch.profiles))
+        return self.steps.finish(batch)
+
+
+@dataclass(frozen=True)
+class Scoring(Operation):
+    """From items to their `Scored`."""
+
+    fitted: Any = None
+
+    def _run(self, engines: Engines, items: Sequence[Item]) -> list[Scored]:
+        table = ProfileTable()
+        profile_ids = {
+            profile: table.add(profile.template, profile.persona, profile.history, profile.as_turns)
+            for profile in {item.profile for item in items}
+            if profile
+        }
+        told = pl.Series([profile_ids[item.profile] if item.profile else NO_PROFILE for item in items])
+        cases = _cases(items).with_columns(profile_id=told, status=pl.lit(status.OK))
+        batch = self._finished(engines, Batch(cases, table.frame(), fitted=self.fitted))
+        return _each(items, batch.cases.select("item_id", "status", "values", "dropped", "escaped"), _scored)
+
+
+@dataclass(frozen=True)
+class Telling(Operation):
+    """From items with a user's whole persona and history to items with what a context shows, or to why it cannot."""
+
+    context: Context
+
+    def _run(self, engines: Engines, items: Sequence[Item]) -> list[Item | Scored]:
+        # Each item is a user of its own, so that what it is shown cannot depend on others' requests.
+        cases = _cases([replace(item, user_id=None) for item in items]).with_columns(history_id="item_id")
+        given = {str(number): item.profile or Profile() for number, item in enumerate(items)}
+        personas = pl.Series([profile.persona for profile in given.values()], dtype=pl.String)
+        users = pl.DataFrame({"user_id": list(given), "persona": personas})
+        held = [{"history_id": number, "entries": profile.history} for number, profile in given.items()]
+        shown = held if "history" in self.context.shows else []
+        histories = pl.DataFrame(pa.Table.from_pylist(shown, HISTORY.to_frame().to_arrow().schema))
+        batch = self._finished(engines, open_batch(self.context, cases, users, histories, donors=None))
+        profiles = {row.pop("profile_id"): Profile(**row) for row in batch.profiles.collect().to_arrow().to_pylist()}
+
+        def told(item: Item, case: Mapping[str, Any]) -> Item:
+            profile = None if case["profile_id"] == NO_PROFILE else profiles[case["profile_id"]]
+            return replace(item, prompt=case["prompt"], profile=profile)
+
+        return _each(items, batch.cases.select("item_id", "status", "prompt", "profile_id"), told)
+
+
+def _cases(items: Sequence[Item]) -> pl.LazyFrame:
+    rows = []
+    for number, item in enumerate(items):
+        turns = [(turn["role"], turn["content"]) for turn in item.prompt]
+        user_id = item.user_id or str(number)
+        content_id = digest(digest(*(part for turn in turns for part in turn)), *item.responses)
+        rows.append((str(number), user_id, position(user_id), turns, values.thread(turns), item.responses, content_id))
+    named = [dict(zip(CASES, row, strict=True)) for row in rows]
+    cases = pl.DataFrame(pa.Table.from_pylist(named, CASES.to_frame().to_arrow().schema))
+    return cases.lazy().with_columns(question=pl.lit(COMPARISON))
+
+
+def _replies(spec: EngineSpec, engines: Engines, asked: pl.LazyFrame, profiles: pl.LazyFrame) -> pl.LazyFrame:
+    rows = []
+    distinct = asked.unique("key", keep="first", maintain_order=True).collect()
+    for packed in pack(distinct, profiles.collect(), spec.batch_characters(on_gpu=True), at_least=1):
+        requests, addresses = unpack(packed)
+        rows += [as_row(addresses[index][0], reply) for index, reply in engines[spec.fingerprint].answer(requests)]
+    return pl.DataFrame(pa.Table.from_pylist(rows, SCHEMA)).lazy()
+
+
+def _each(items: Sequence[Item], cases: pl.LazyFrame, result: Callable[[Item, Mapping[str, Any]], Any]) -> list[Any]:
+    """Steps may reorder their cases."""
+    by_id = {case["item_id"]: case for case in cases.collect().iter_rows(named=True)}
+    found = [(item, by_id[str(number)]) for number, item in enumerate(items)]
+    return [result(item, case) if case["status"] == status.OK else Scored(case["status"]) for item, case in found]
+
+
+def _scored(item: Item, case: Mapping[str, Any]) -> Scored:
+    scores = [score for score, _ in zip(case["values"], item.responses, strict=True)]
+    if not all(map(math.isfinite, scores)):
+        return Scored(status.NOT_FINITE)
+    return Scored(status.OK, scores, case["dropped"], case["escaped"])
