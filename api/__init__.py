@@ -1,4 +1,7 @@
-"""Evaluate reward models per user. Each function imports what it needs, so that `import forwhom` is instant."""
+"""Evaluate reward models, judges and assistants per user.
+
+Each function imports what it needs, so that `import forwhom` is instant.
+"""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -9,13 +12,14 @@ from forwhom.operators.errors import InputError
 if TYPE_CHECKING:
     import polars as pl
 
+    from forwhom.pipeline.build_folder import Build
     from forwhom.pipeline.check import Checked
     from forwhom.pipeline.comparison import Comparison
     from forwhom.pipeline.results import Results
     from forwhom.pipeline.settings import ConfigSource
     from forwhom.pipeline.submit import Submitted
 
-__all__ = ["InputError", "analyze", "check", "compare", "load", "report", "run", "submit"]
+__all__ = ["InputError", "analyze", "build", "check", "compare", "load", "report", "review", "run", "submit"]
 
 DEFAULT_CACHE = ".forwhom/cache"
 
@@ -76,6 +80,20 @@ def compare(before: str | Path, after: str | Path, *, margin: float | None = Non
     from forwhom.pipeline.comparison import compare
 
     return compare(before, after, margin=margin)
+
+
+def build(config: "ConfigSource", *overrides: str, progress: bool = False) -> "Build":
+    """Make a benchmark from your own users."""
+    from forwhom.pipeline.build import build
+
+    return build(config, overrides, progress)
+
+
+def review(build: str | Path, sheet: str | Path) -> "pl.DataFrame":
+    """How far the people who filled in a build's sample.csv agree with its judge."""
+    from forwhom.pipeline.build import review
+
+    return review(build, sheet)
 
 
 def submit(config: "ConfigSource", *overrides: str, address: str, detach: bool = False) -> "Submitted":

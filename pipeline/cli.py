@@ -85,6 +85,26 @@ def compare(
 
 
 @app.command()
+def build(config: ConfigName, overrides: Overrides = None) -> None:
+    """Make a benchmark from your own users, with a data card. Exits with 3 if nothing was kept."""
+    built = forwhom.build(config, *overrides or (), progress=True)
+    typer.echo(built.card)
+    typer.echo(f"Run it: forwhom run {built.config}" if built.config else f"Nothing was kept. See {built.folder}")
+    _exit(failed=not built.config, regressed=False)
+
+
+@app.command()
+def review(
+    build: Annotated[str, typer.Argument(help="A build's folder.")],
+    sheet: Annotated[str, typer.Argument(help="Its sample.csv as people filled it in; or a folder or glob of them.")],
+) -> None:
+    """Say how far the people who checked a build's sample agree with its judge."""
+    from forwhom.pipeline.terminal import print_frame
+
+    print_frame(forwhom.review(build, sheet))
+
+
+@app.command()
 def submit(
     config: ConfigName,
     address: Annotated[str, typer.Option(help="The URL of Ray's dashboard.")],

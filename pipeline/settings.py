@@ -107,6 +107,16 @@ def typed(kind: type[T], values: Mapping[str, Any], where: str) -> T:
         raise InputError(f"{where}: {error}" if where else str(error)) from error
 
 
+def chosen(registry: Mapping[str, type], entry: Mapping[str, Any], key: str, where: str) -> Any:
+    """The registered dataclass that the entry's `key` names, filled with the rest of the entry."""
+    if key not in entry:
+        has = ", ".join(map(str, entry))
+        raise InputError(f"{_join(where, key)} is missing (the entry has: {has}). {suggest('', registry)}")
+    if (choice := str(entry[key])) not in registry:
+        raise InputError(f"{_join(where, key)} '{choice}' is unknown. {suggest(choice, registry)}")
+    return typed(registry[choice], {name: value for name, value in entry.items() if name != key}, where)
+
+
 def _as_text(values: Any) -> Any:
     """Values that are already resolved must not be read as interpolations a second time."""
     if isinstance(values, Mapping):

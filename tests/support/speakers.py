@@ -44,3 +44,22 @@ def garbles(chats):
     """Attentive, but for items 0 to 2."""
     is_garbled = re.compile(r"why not \d+ [012]\b").search
     return ["As I see it, hmm" if is_garbled(text_of(chat)) else _tea_or_coffee(chat) for chat in chats]
+
+
+def _built(chat):
+    text = text_of(chat)
+    question = re.search(r"question (\d+)", text)[1]
+    if "List up to" in text:
+        return "" if question == "0" else "- " + re.search("tea|coffee", text)[0]
+    if "Write a correct" in text:
+        followed = re.search(r"Cover each of these points:\n- (.*)", text)
+        planted = {"1": "water", "2": "water " * 200, "3": "=a lie", "4": "juice"}.get(question)
+        return (planted or f"{followed[1]}, freshly made") if followed else "water"
+    if "Check an answer" in text:
+        return "Verdict: No" if "a lie" in text and "factual" in text else "Verdict: Yes"
+    return _tea_or_coffee(chat)
+
+
+def builder(chats):
+    """Writes good pairs, but for questions 0 to 4, which each fail in their own way."""
+    return [_built(chat) for chat in chats]

@@ -1,0 +1,55 @@
+"""What every kind of `forwhom build` has."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import polars as pl
+
+from forwhom.operators.contexts import Context
+from forwhom.operators.rounds import Batch, Steps
+from forwhom.operators.sources import Dataset, Source
+
+Row = dict[str, Any]
+MODEL_LABELLED = "model-labelled"
+
+
+@dataclass(frozen=True)
+class Built:
+    """A build's rows, once all shards have written theirs."""
+
+    folder: str
+    source: Source
+    dataset: Dataset  # what it started from
+    rows: Callable[[str], Iterator[Row]]  # streams one of its JSON Lines files
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    facts: dict[str, Any]  # for build.json and the API
+    files: dict[str, str]  # by name; `card.md` is printed too
+
+
+@dataclass(kw_only=True)
+class Builder:
+    """A dataclass of the build's settings. Its cases start from `context`, and have `answer_key` and the segments."""
+
+    FORMATS: ClassVar[Mapping[str, type[Source]]]  # those that `data` may have; the first is the default
+
+    def origin(self, data: Source) -> Source:
+        """For a builder whose settings shape the items that it starts from."""
+        return data
+
+    def context(self) -> Context:
+        return Context()
+
+    def steps(self) -> Steps:
+        """A case that is dropped gets the reason as its status."""
+        raise NotImplementedError
+
+    def rows(self, batch: Batch, table: Callable[[str], pl.LazyFrame], dataset: Dataset) -> Mapping[str, Iterable[Row]]:
+        """One shard's part of each JSON Lines file, by its name. `table` gives its users, history and items."""
+        raise NotImplementedError
+
+    def conclude(self, built: Built) -> Conclusion:
+        raise NotImplementedError
