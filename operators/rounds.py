@@ -48,6 +48,7 @@ class Batch:
     profiles: pl.LazyFrame  # PROFILES: each history stands once, however many cases show it
     details: tuple[pl.LazyFrame, ...] = ()  # DETAIL
     fitted: Any = None  # what Steps.fit made of the whole dataset
+    dataset_users: int = 0  # for Fit.gather, which may have to sample them
 
     def with_columns(self, **columns: pl.Expr | pl.Series) -> "Batch":
         return replace(self, cases=self.cases.with_columns(**columns))
@@ -77,6 +78,7 @@ class Fit:
 
     gather: Callable[[Batch], Any]  # from each shard; it goes to the driver, so it holds no text
     combine: Callable[[list[Any]], Any]  # to Batch.fitted
+    context: str | None = None  # learn under this context alone, and use the result under all of them
 
 
 def _unchanged(batch: Batch) -> Batch:

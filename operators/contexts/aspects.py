@@ -50,7 +50,7 @@ class Planner(History, LanguageModel):
         reading = Steps() if self.k is None else Retrieved(k=self.k, embeddings=self.embeddings).steps()
         columns = {"aspects": pl.List(pl.String)}
         planning = case_round(language_engine(self), self._ask, self._use, columns, keep_texts_as="plan")
-        return reading.then(Steps(finish=_count_history)).then(Steps([planning], _show_aspects))
+        return reading.then(Steps(finish=count_history)).then(Steps([planning], _show_aspects))
 
     def _ask(self, case: Case) -> list[Question]:
         question = prompts.prompt("question", messages=case["prompt"])
@@ -76,7 +76,7 @@ class Oracle(Context):
         return Steps(finish=_show_key)
 
 
-def _count_history(batch: Batch) -> Batch:
+def count_history(batch: Batch) -> Batch:
     sizes = batch.profiles.select("profile_id", history_size=pl.col("history").list.len())
     return replace(batch, cases=batch.cases.join(sizes, on="profile_id", how="left", maintain_order="left"))
 

@@ -81,7 +81,7 @@ class Endpoint:
         return result
 
     def _status_error(self, error: openai.APIStatusError) -> Exception:
-        code, message = error.status_code, self._without_key(error.message)
+        code, message = error.status_code, self._without_key(f"{error.message} ({error.code})")
         if (code in (408, 409, 429) or code >= 500) and error.code != "insufficient_quota":
             return self._passing(f"HTTP {code}: {message}")
         if code == 413 or (code == 400 and TOO_LONG.search(message)):
