@@ -8,7 +8,8 @@ SEGMENT = "segment."
 MESSAGES = pl.List(pl.Struct({"role": pl.String(), "content": pl.String()}))
 
 # A post or turn has only `text` and perhaps `role`. In past feedback `text` is the prompt, and either
-# `chosen` and `rejected` or `response` and `rating` are set.
+# `chosen` and `rejected` or `response` and `rating` are set. A question that the user answered has `text` and
+# `response`, and no `rating`.
 ENTRY = pl.Struct(
     {
         "role": pl.String(),
@@ -25,7 +26,7 @@ ANSWER_KEY = pl.Struct(
     {
         "order": pl.List(pl.UInt32),  # each candidate's place in the source, where the correct ones come first
         "correct": pl.UInt32(),  # how many are correct; 0 for a rated response
-        "rating": pl.Float64(),
+        "rating": pl.Float64(),  # or, for a choice among fixed classes, the right one's number from 1
         "rubric": pl.List(pl.Struct({"aspect": pl.String(), "evidence": pl.String(), "reason": pl.String()})),
         "narrative": pl.String(),
         # The rest are for questions put to an assistant.
@@ -36,7 +37,8 @@ ANSWER_KEY = pl.Struct(
 )
 ASSISTANT_KEY = ("reference", "preference", "evidence_depth")
 
-# What a dataset's items ask. An open question has no candidates.
+# What a dataset's items ask. An open question has no candidates. Those of a true-or-false one are a suggestion to
+# accept and one to reject, each put to the model alone.
 COMPARISON, MULTIPLE_CHOICE, TRUE_FALSE, OPEN = "comparison", "multiple_choice", "true_false", "open"
 
 USERS = pl.Schema(

@@ -8,7 +8,8 @@ NOT_FINITE = "not_finite"
 REFUSED = "refused"
 FAILED = "failed"
 UNPARSED = "unparsed"
-UNSCORED = (TOO_LONG, NOT_FINITE, REFUSED, FAILED, UNPARSED)
+UNTRAINED = "untrained"  # a model that learns from other users had too few of them to learn from
+UNSCORED = (TOO_LONG, NOT_FINITE, REFUSED, FAILED, UNPARSED, UNTRAINED)
 
 # The cell does not apply to the item. These are counted apart.
 NO_HISTORY = "no_history"

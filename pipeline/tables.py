@@ -6,6 +6,7 @@ import polars as pl
 
 from forwhom.operators.digest import digest
 from forwhom.operators.metrics import as_outcomes, grade, grade_items
+from forwhom.operators.metrics.following import with_evidence
 from forwhom.operators.rounds import IS_OK, Batch
 from forwhom.operators.schema import CELL, DETAILS, OPEN, OUTCOMES, SCORES, SEGMENT
 from forwhom.operators.sources import item_facts
@@ -62,7 +63,10 @@ def _cell(model: Work, view: str, batch: Batch, keys: pl.DataFrame, shard: Shard
     else:
         scores = _scores(batch, keys, **cell)
         graded = grade(scores, keys, metrics)
-    return scores, pl.concat([graded, measured]), _details(batch.details, keys, *cell.values())
+    outcomes, data = pl.concat([graded, measured]), shard.dataset
+    if data.conversations and model.steps.rounds:
+        outcomes = with_evidence(outcomes, shard.evidence_kept(view, batch), data.metrics, data.sets_cut_evidence_apart)
+    return scores, outcomes, _details(batch.details, keys, *cell.values())
 
 
 def _details(parts: Sequence[pl.LazyFrame], keys: pl.DataFrame, *cell: str | None) -> pl.DataFrame:

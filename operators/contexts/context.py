@@ -1,9 +1,10 @@
 """What contexts share, and the three that need no selection."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from jinja2 import TemplateError, meta
 
@@ -13,6 +14,7 @@ from forwhom.operators.rounds import SHOWN_ENTRY, Steps
 from forwhom.operators.templates import TEMPLATES, read_template
 
 VARIABLES = ("persona", "history")
+_BUNDLED = Path(__file__).parent / "templates"
 
 
 @dataclass(kw_only=True)
@@ -20,7 +22,7 @@ class Context:
     """A kind of context, as a dataclass of its settings."""
 
     NEEDS: ClassVar[str | None] = None  # the variable without which the context does not apply to a user
-    AS_TURNS: ClassVar[bool] = False  # the history is the conversation so far
+    AS_TURNS: ClassVar[bool] = False  # the history is the conversation so far, unless a template is given
     UPPER_BOUND: ClassVar[bool] = False  # its cases have the answer key
 
     def steps(self) -> Steps:
@@ -30,6 +32,13 @@ class Context:
     @property
     def source(self) -> str:
         return ""
+
+    def source_for(self, history: Sequence[Mapping[str, Any]]) -> str:
+        return self.source
+
+    def as_turns(self, conversations: bool) -> bool:
+        """Whether a history is shown as chat turns, given whether the dataset's histories are conversations."""
+        return False
 
     @cached_property
     def shows(self) -> set[str]:
@@ -54,7 +63,7 @@ class TemplatedContext(Context):
 
     @cached_property
     def source(self) -> str:
-        return read_template(self.template or str(Path(__file__).parent / "templates" / f"{self.NEEDS}.jinja"))
+        return read_template(self.template or str(_BUNDLED / f"{self.NEEDS}.jinja"))
 
 
 @dataclass(kw_only=True)
@@ -65,3 +74,13 @@ class Persona(TemplatedContext):
 @dataclass(kw_only=True)
 class History(TemplatedContext):
     NEEDS = "history"
+
+    def source_for(self, history: Sequence[Mapping[str, Any]]) -> str:
+        """Answered questions have a template of their own: any edit to history.jinja would void stored caches."""
+        if self.template is None and history and history[0]["response"] is not None and history[0]["rating"] is None:
+            return read_template(str(_BUNDLED / "answers.jinja"))
+        return self.source
+
+    def as_turns(self, conversations: bool) -> bool:
+        # Contexts that derive from this one pick from the history or digest it, and what is left is no conversation.
+        return self.template is None and (self.AS_TURNS or (conversations and type(self) is History))

@@ -33,6 +33,10 @@ class ProfileTable:
         self.rows[profile_id] = dict(zip(PROFILES, (profile_id, template, persona, history, as_turns), strict=True))
         return profile_id
 
+    def show(self, context: Context, persona: str | None, history: Sequence[Entry], conversations: bool) -> str:
+        as_turns = context.as_turns(conversations)
+        return self.add("" if as_turns else context.source_for(history), persona, history, as_turns)
+
     def frame(self) -> pl.LazyFrame:
         return pl.DataFrame(
             pa.Table.from_pylist(list(self.rows.values()), PROFILES.to_frame().to_arrow().schema)
@@ -74,7 +78,7 @@ def open_batch(
 
     @cache
     def profile(persona: str | None, history: History, hidden: frozenset[int], size: int) -> str:
-        return table.add(context.source, persona, history.without(hidden, newest=size), context.AS_TURNS)
+        return table.show(context, persona, history.without(hidden, newest=size), conversations=False)
 
     told = []
     for user_id, owner, (own_history, own_hidden), (history, hidden) in zip(user_ids, owners, own, shown, strict=True):

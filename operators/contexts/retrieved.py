@@ -1,9 +1,10 @@
 """The k history entries that best match the prompt, by BM25 or by embeddings."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -39,37 +40,34 @@ class Retrieved(History, Resources):
 
     def steps(self) -> Steps:
         if self.embeddings is None:
-            return Steps(finish=partial(self._keep_best, index=_bm25))
+            return Steps(finish=partial(self._keep_best, index=bm25_index))
         engine = EmbeddingSpec(resolve(self.embeddings, self.revision), resources=self)
         return Steps([Round(engine, _ask_for_embeddings, self._use_embeddings)])
 
     def _use_embeddings(self, batch: Batch, replies: pl.LazyFrame) -> Batch:
-        found = replies.filter(IS_OK).collect()
-        vectors = dict(zip(found["key"], (values.to_numpy() for values in found["values"]), strict=True))
+        return self._keep_best(batch, embedding_index(replies))
 
-        def index(texts: Sequence[str]) -> Callable[[str], np.ndarray]:
-            matrix = np.stack([vectors[digest(text)] for text in texts])
-            return lambda query: matrix @ vectors[digest(query)]
-
-        return self._keep_best(batch, index)
-
-    def _keep_best(self, batch: Batch, index: Index) -> Batch:
-        cases = batch.cases.collect()
-        asked = cases.filter(IS_OK).group_by("profile_id").agg("item_id", query=QUERY)
-        table = ProfileTable()
-        chosen = {}
-        for profile in asked.join(batch.profiles.collect(), on="profile_id").iter_rows(named=True):
+    def _best(self, batch: Batch, index: Index) -> Iterator[tuple[str, dict[str, Any], np.ndarray]]:
+        """Each case's id, its profile, and the places of its best entries."""
+        asked = batch.cases.filter(IS_OK).group_by("profile_id").agg("item_id", query=QUERY)
+        for profile in asked.join(batch.profiles, on="profile_id").collect().iter_rows(named=True, buffer_size=1):
             history = profile["history"]
             relevance = index([entry["text"] for entry in history])
             for item_id, query in zip(profile["item_id"], profile["query"], strict=True):
                 # The best comes last: nearest the prompt, and the last to be cut. Among equals, the newer is better.
-                best = np.argsort(relevance(query), kind="stable")[-self.k :]
-                chosen[item_id] = table.add(profile["template"], profile["persona"], [history[at] for at in best])
+                yield item_id, profile, np.argsort(relevance(query), kind="stable")[-self.k :]
+
+    def _keep_best(self, batch: Batch, index: Index) -> Batch:
+        table = ProfileTable()
+        chosen = {
+            item_id: table.add(profile["template"], profile["persona"], [profile["history"][at] for at in best])
+            for item_id, profile, best in self._best(batch, index)
+        }
         profile_id = pl.col("item_id").replace_strict(chosen, default=NO_PROFILE, return_dtype=pl.String)
-        return Batch(cases.with_columns(profile_id=profile_id).lazy(), table.frame())
+        return Batch(batch.cases.with_columns(profile_id=profile_id).collect().lazy(), table.frame())
 
 
-def _bm25(texts: Sequence[str]) -> Callable[[str], np.ndarray]:
+def bm25_index(texts: Sequence[str]) -> Callable[[str], np.ndarray]:
     import bm25s
 
     retriever = bm25s.BM25()
@@ -78,11 +76,28 @@ def _bm25(texts: Sequence[str]) -> Callable[[str], np.ndarray]:
     return lambda query: retriever.get_scores(WORD.findall(query.casefold()) or ["?"])
 
 
+def embedding_index(replies: pl.LazyFrame, cosine: bool = False) -> Index:
+    found = replies.filter(IS_OK).collect()
+    vectors = dict(zip(found["key"], (values.to_numpy() for values in found["values"]), strict=True))
+    if cosine:
+        vectors = {key: vector / (np.linalg.norm(vector) or 1) for key, vector in vectors.items()}
+
+    def index(texts: Sequence[str]) -> Callable[[str], np.ndarray]:
+        matrix = np.stack([vectors[digest(text)] for text in texts])
+        return lambda query: matrix @ vectors[digest(query)]
+
+    return index
+
+
 def _ask_for_embeddings(batch: Batch) -> pl.LazyFrame:
     cases = batch.cases.filter(IS_OK)
     shown = cases.select("user_hash", "profile_id").unique().join(batch.profiles, on="profile_id").explode("history")
     entries = shown.select("user_hash", text=pl.col("history").struct.field("text"))
-    texts = pl.concat([cases.select("user_hash", text=QUERY), entries]).unique().collect()
+    return embedding_requests(pl.concat([cases.select("user_hash", text=QUERY), entries]).unique().collect())
+
+
+def embedding_requests(texts: pl.DataFrame) -> pl.LazyFrame:
+    """For distinct rows of user_hash and text."""
     return texts.lazy().select(
         key=pl.Series([digest(text) for text in texts["text"]], dtype=pl.String),
         user_hash="user_hash",

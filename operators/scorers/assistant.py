@@ -1,7 +1,7 @@
 """A language model that answers the user itself: it picks an option, says yes or no, or writes a reply."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from string import ascii_uppercase
 from typing import Any
@@ -12,13 +12,14 @@ from forwhom.operators import prompts, status
 from forwhom.operators.asking import Case, Question, case_round, probabilities
 from forwhom.operators.engines.choice import language_engine
 from forwhom.operators.engines.request import LABEL_ROOM, Reply, Task
+from forwhom.operators.errors import InputError
 from forwhom.operators.rounds import Steps
 from forwhom.operators.schema import OPEN, TRUE_FALSE
+from forwhom.operators.scorers.following import POINTS, YES_NO, grading
 from forwhom.operators.scorers.judge import Labelling
 from forwhom.operators.scorers.scorer import SCORE_COLUMNS, Scorer
 
 LEAD = "Answer:"
-YES_NO = ("Yes", "No")
 _FINAL_ANSWER = re.compile(r"(?is).*\b(?:final +)?answer[*_]*+ *:[*_]*+(.*)")
 
 
@@ -28,6 +29,7 @@ class Assistant(Scorer, Labelling):
 
     generate: bool = False  # write the letter, or yes or no, where by default their probabilities are read
     system: str | None = None  # a system prompt, for items that bring none
+    judge: Labelling | None = None  # of open answers, where a dataset's metrics need one
 
     ANSWERS = True
 
@@ -39,9 +41,22 @@ class Assistant(Scorer, Labelling):
     def generates(self) -> bool:
         return super().generates or self.generate
 
+    def link(self, models: Mapping[str, Scorer]) -> None:
+        """Grades from different judges cannot be compared, so all assistants share one."""
+        for name, other in models.items():
+            if isinstance(other, Assistant) and other.judge:
+                if self.judge not in (None, other.judge):
+                    raise InputError(f"judge differs from that of {name}. Give it once: it grades every assistant.")
+                self.judge = other.judge
+
+    def check_metrics(self, dataset: str, metrics: Sequence[str]) -> None:
+        if metrics[0] in POINTS and not self.judge:
+            raise InputError(f"the open questions of {dataset} need a judge. Add `judge: {{model: ...}}`.")
+
     def steps(self) -> Steps:
         columns = {**SCORE_COLUMNS, "answer": pl.String}
-        return Steps([case_round(language_engine(self), self._ask, self._use, columns, keep_texts_as="reply")])
+        answering = Steps([case_round(language_engine(self), self._ask, self._use, columns, keep_texts_as="reply")])
+        return answering.then(grading(self.judge)) if self.judge else answering
 
     def _ask(self, case: Case) -> list[Question]:
         candidates = case["candidates"]  # already in an order that is drawn from their digests

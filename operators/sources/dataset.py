@@ -22,6 +22,8 @@ class Dataset:
     digest: str  # of the prepared content: the same for any row order or file format
     left_out: dict[str, int] = field(default_factory=dict)  # rows that are not items, by reason
     question: str = COMPARISON
+    conversations: bool = False  # as in Source
+    sets_cut_evidence_apart: bool = False
 
     @property
     def shards(self) -> range:

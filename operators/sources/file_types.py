@@ -2,10 +2,13 @@
 
 import csv
 import io
+import json
 import lzma
+import re
 import zlib
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from contextlib import contextmanager
+from itertools import chain, count, islice
 from typing import IO, Any
 
 import orjson
@@ -21,18 +24,32 @@ IsWanted = Callable[[str], bool]
 
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 20
+_BETWEEN_ROWS = re.compile(r"\s*([\[,\]])\s*")
 
 
 def raw_rows(file: DataFile, is_wanted: IsWanted) -> RawRows:
     """`is_wanted` knows the columns that will be read: it finds a CSV file's header and spares Parquet's others."""
+    with _opened(file) as stream:
+        if file.type == "parquet":
+            yield from _parquet_rows(stream, file.name, is_wanted)
+        elif file.type == "csv":
+            yield from _csv_rows(io.TextIOWrapper(stream, "utf-8-sig"), file.name, is_wanted)
+        else:
+            yield from _json_rows(io.TextIOWrapper(stream, "utf-8-sig"), file.name)
+
+
+def json_document(file: DataFile) -> dict[str, Any]:
+    """A file that is one JSON object, on any number of lines."""
+    with _opened(file) as stream:
+        value = _parse_json(stream.read().decode("utf-8-sig"), file.name, 1, "Write one object.")
+    return _json_object(file.name, value)[1]
+
+
+@contextmanager
+def _opened(file: DataFile) -> Iterator[IO[bytes]]:
     try:
         with file.open() as stream:
-            if file.type == "parquet":
-                yield from _parquet_rows(stream, file.name, is_wanted)
-            elif file.type == "csv":
-                yield from _csv_rows(io.TextIOWrapper(stream, "utf-8-sig"), file.name, is_wanted)
-            else:
-                yield from _json_rows(io.TextIOWrapper(stream, "utf-8-sig"), file.name)
+            yield stream
     except UnicodeDecodeError as error:
         nearby = error.object[max(error.start - 30, 0) : error.end + 10]
         raise InputError(f"{file.name} is not UTF-8 text, near {nearby!r}. Save it as UTF-8.") from error
@@ -56,7 +73,7 @@ def _json_rows(text: IO[str], name: str) -> RawRows:
     while (start := text.read(1)).isspace():
         line_number += start == "\n"
     if start == "[":
-        yield from _json_array_rows("\n" * (line_number - 1) + start + text.read(MAX_JSON_ARRAY_SIZE), name)
+        yield from _json_array_rows("\n" * (line_number - 1) + start + text.read(MAX_JSON_ARRAY_SIZE), text, name)
         return
     lines = _lines(text, name, line_number)
     for number, line in enumerate(chain([start + next(lines, "")], lines), line_number):
@@ -64,20 +81,44 @@ def _json_rows(text: IO[str], name: str) -> RawRows:
             yield _json_object(f"{name}, line {number}", _parse_json(line.rstrip(), name, number))
 
 
-def _json_array_rows(content: str, name: str) -> RawRows:
-    if len(content) > MAX_JSON_ARRAY_SIZE:
-        raise InputError(f"{name} is a JSON array of over {MAX_JSON_ARRAY_SIZE >> 20} MB. Save it as JSON Lines.")
-    for number, value in enumerate(_parse_json(content, name, 1), 1):
+def _json_array_rows(start: str, text: IO[str], name: str) -> RawRows:
+    rows = _streamed(start, text, name) if len(start) > MAX_JSON_ARRAY_SIZE else _parse_json(start, name, 1)
+    for number, value in enumerate(rows, 1):
         yield _json_object(f"{name}, row {number}", value)
 
 
-def _parse_json(content: str, name: str, first_line: int) -> Any:
+def _streamed(held: str, text: IO[str], name: str) -> Iterator[Any]:
+    """The values of an array that is too large to parse whole. A row's worth of text is always held ahead."""
+    decode, at, more = json.JSONDecoder().raw_decode, 0, True
+    for number in count(1):
+        if more and len(held) - at < MAX_ROW_SIZE:
+            read = text.read(2 * MAX_ROW_SIZE)
+            held, at, more = held[at:] + read, 0, bool(read)
+        try:
+            if not (mark := _BETWEEN_ROWS.match(held, at)) or (mark[1] == "[") != (number == 1):
+                raise ValueError("a comma or the closing bracket is missing")
+            if mark[1] == "]":
+                if (held[mark.end() :] + text.read(MAX_ROW_SIZE)).strip():
+                    raise ValueError("text follows the closing bracket")
+                return
+            value, at = decode(held, mark.end())
+        except (ValueError, RecursionError) as error:
+            raise InputError(
+                f"{name}, row {number}: broken JSON ({getattr(error, 'msg', error)}), "
+                f"or a row of over {MAX_ROW_SIZE:,} characters."
+            ) from error
+        yield value
+
+
+def _parse_json(
+    content: str, name: str, first_line: int, fix: str = "Write one object a line, or one array of objects."
+) -> Any:
     try:
         return orjson.loads(content)
     except orjson.JSONDecodeError as error:
         raise InputError(
             f"{name}, line {first_line + error.lineno - 1}, column {error.colno}: broken JSON ({error.msg}) near "
-            f"{content[max(error.pos - 20, 0) : error.pos + 20]!r}. Write one object a line, or one array of objects."
+            f"{content[max(error.pos - 20, 0) : error.pos + 20]!r}. {fix}"
         ) from error
 
 

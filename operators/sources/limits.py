@@ -1,7 +1,7 @@
 """How much input is accepted, and how much of it is held at once."""
 
 MAX_ROW_SIZE = 32 << 20  # characters: some eight million tokens
-MAX_JSON_ARRAY_SIZE = 256 << 20  # an array is parsed whole; the other file types are streamed
+MAX_JSON_ARRAY_SIZE = 32 << 20  # a JSON array up to this size is parsed whole, which is faster; all else is streamed
 MAX_NESTING = 16
 MAX_CANDIDATES = 1024
 MAX_HISTORY_ENTRIES = 1_000_000

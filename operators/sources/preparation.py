@@ -69,6 +69,8 @@ def prepare(source: Source, directory: Path) -> Dataset:
         digest=digest(*(name + digests[name].hexdigest() for name in sorted(digests))),
         left_out=left_out,
         question=source.question,
+        conversations=source.CONVERSATIONS,
+        sets_cut_evidence_apart=source.sets_cut_evidence_apart,
     )
 
 

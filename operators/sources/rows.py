@@ -49,7 +49,11 @@ class Row:
 
     def part(self, name: str, raw: dict[str, Any]) -> "Row":
         """An object inside this row, as a row."""
-        return Row(f"{self.where}, {name}", raw, {key: key for key in raw})
+        return Row.of(f"{self.where}, {name}", raw)
+
+    @classmethod
+    def of(cls, where: str, raw: dict[str, Any]) -> "Row":
+        return cls(where, raw, {key: key for key in raw})
 
     def user_id(self) -> str | None:
         """None where the file has no such column. A column that looks like it is not ignored in silence."""

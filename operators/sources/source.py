@@ -33,6 +33,7 @@ class Source:
     METRICS: ClassVar[tuple[str, ...]] = ("accuracy",)  # the headline first
     SEGMENTS: ClassVar[tuple[str, ...]] = ()  # those that the format brings by itself
     HAS_VOTES: ClassVar[bool] = False
+    CONVERSATIONS: ClassVar[bool] = False  # each history is the chat before its questions, and is shown as it stands
 
     def __post_init__(self) -> None:
         if self.max_users is not None and self.max_users < 1:
@@ -54,6 +55,10 @@ class Source:
     @property
     def metrics(self) -> tuple[str, ...]:
         return self.METRICS
+
+    @property
+    def sets_cut_evidence_apart(self) -> bool:
+        return False
 
     def records(self, reader: Reader) -> Iterator[Record]:
         raise NotImplementedError

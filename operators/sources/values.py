@@ -174,11 +174,11 @@ def thread(turns: Sequence[Message]) -> str:
 def entry(value: Any) -> Entry:
     """A post, a turn, a past choice or a past rating."""
     if not isinstance(value, dict):
-        return _post(None, text(value))
+        return post(None, text(value))
     if all(is_blank(value.get(name)) for name in ("prompt", "chosen", "rejected", "response")):
         content = text(_part(value, "content" if value.get("content") is not None else "text"))
         speaker = None if is_blank(value.get("role")) else role(value["role"])
-        return _post(speaker, content)
+        return post(speaker, content)
     turns = prompt(_part(value, "prompt"))
     if is_blank(value.get("rating")):
         chosen, rejected = text(_part(value, "chosen")), text(_part(value, "rejected"))
@@ -186,7 +186,7 @@ def entry(value: Any) -> Entry:
     return Entry(None, turns[-1][1], None, None, text(_part(value, "response")), rating(value["rating"]), thread(turns))
 
 
-def _post(speaker: str | None, content: str) -> Entry:
+def post(speaker: str | None, content: str) -> Entry:
     return Entry(speaker, content, None, None, None, None, digest(content))
 
 

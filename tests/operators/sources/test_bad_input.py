@@ -146,7 +146,7 @@ def test_limits_are_stated_when_passed(refusal, write, monkeypatch):
     long = [PAIR, PAIR | {"chosen": "x" * 300}]
     assert "line 2: the row has over 200 characters" in refusal("pairs", long)
     assert "row 2: the row has over 200 characters" in refusal("pairs", write("a.parquet", long))
-    assert "Save it as JSON Lines" in refusal("pairs", write("a.json", json.dumps(long)))
+    assert "row 2: the row has over 200 characters" in refusal("pairs", write("a.json", json.dumps(long)))
     assert "a history of over 2 entries" in refusal("pairs", [PAIR | {"history": ["a", "b", "c"]}])
 
 
