@@ -42,10 +42,13 @@ class DataFile:
         return self.filesystem.open(self.path, "rb", compression=self.compression)
 
 
-def locate(location: str, pattern: str = "*") -> list[DataFile]:
-    """The file, the glob's matches, or the folder's data files whose names match `pattern`."""
+def locate(location: str, pattern: str = "*", also: tuple[str, ...] = ()) -> list[DataFile]:
+    """The file, the glob's matches, or the folder's data files whose names match `pattern`.
+
+    `also` names more suffixes to accept. Such a file has no `type`.
+    """
     try:
-        files = _list_files(location, pattern)
+        files = _list_files(location, pattern, also)
     except InputError:
         raise
     except Exception as error:  # each filesystem has its own errors for a refused login or a missing network
@@ -55,7 +58,7 @@ def locate(location: str, pattern: str = "*") -> list[DataFile]:
     return files
 
 
-def _list_files(location: str, pattern: str) -> list[DataFile]:
+def _list_files(location: str, pattern: str, also: tuple[str, ...]) -> list[DataFile]:
     filesystem, path = _filesystem(location)
 
     def data_file(found: str) -> DataFile:
@@ -63,7 +66,7 @@ def _list_files(location: str, pattern: str) -> list[DataFile]:
 
     if filesystem.isfile(path):
         file = data_file(path)
-        if file.type is None:
+        if file.type is None and not path.lower().endswith(also):
             raise InputError(f"{location} is not a type of file that can be read. {_TYPES_HINT}")
         return [file]
     if filesystem.isdir(path):
@@ -75,7 +78,7 @@ def _list_files(location: str, pattern: str) -> list[DataFile]:
     elif not (found := filesystem.glob(path)):
         hint = "Check the address and your access to it" if "://" in location else f"Paths start at {Path.cwd()}"
         raise InputError(f"{location} does not exist. {hint}.")
-    return [file for file in map(data_file, sorted(found)) if file.type]
+    return [file for file in map(data_file, sorted(found)) if file.type or file.path.lower().endswith(also)]
 
 
 def _filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
