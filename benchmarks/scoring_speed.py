@@ -127,9 +127,9 @@ def main():
     for compiled in [False] if args.shape == "cpu" else [False, True]:
         engine = TransformersEngine(model, Encoder(tokenizer, max_tokens=32768), compile=compiled)
         for name, requests in work.items():
-            engine.tokens = 0
+            before = engine.tokens
             seconds, scores = timed(args.repeats, engine_loop, engine, requests)
-            tokens = engine.tokens / (args.repeats + 1)
+            tokens = (engine.tokens - before) / (args.repeats + 1)
             base_seconds, base = reference[name]
             print(
                 f"{name:27} {'compiled' if compiled else 'eager':8} {base_seconds:6.2f} s -> {seconds:5.2f} s"

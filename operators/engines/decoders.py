@@ -1,8 +1,8 @@
 """Run prompts once, and then a token at a time for each of their samples."""
 
 import inspect
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import Cache
 
-from forwhom.operators.engines import prefix_tree, tree_attention
+from forwhom.operators.engines import tree_attention
 from forwhom.operators.engines.prefix_tree import Ids, PrefixTree
+from forwhom.operators.engines.tree_forward import TreeForward
 
 KEPT_SHARE = 0.75  # once fewer prompts than this are still being answered, the others' memory is dropped
 
@@ -24,23 +25,24 @@ class TreeDecoder:
     left, and from `longest` on, `samples` slots for each step.
     """
 
-    def __init__(self, model: Any, prompts: Sequence[Ids], budget: int, samples: int = 1, steps: int = 0) -> None:
-        self.model, self.prompts, self.budget, self.samples = model, prompts, budget, samples
+    def __init__(self, forward: TreeForward, prompts: Sequence[Ids], samples: int = 1, steps: int = 0) -> None:
+        self.forward, self.model, self.prompts, self.samples = forward, forward.model, prompts, samples
         self.lengths = torch.tensor([len(ids) for ids in prompts])
         self.longest = max(map(len, prompts))
         self.slots = self.longest + samples * steps if steps else 0
         self.memory: list[Tensor] = []  # a layer's is (2, prompts, key heads, slots, head size)
         self.held = torch.arange(len(prompts))
-        self.steps_taken = self.tokens = 0
+        self.steps_taken = 0
         self._mask: Tensor | None = None
 
     def start(self) -> Tensor:
         """The logits after each prompt."""
         states: dict[int, Tensor] = {}
-        for part in prefix_tree.split(self.prompts, self.budget):
-            tree = PrefixTree.of([self.prompts[index] for index in part])
-            hidden = self._forward(torch.from_numpy(tree.ids), torch.from_numpy(tree.depths), self._keeping(part, tree))
-            states |= zip(part, hidden[[int(path[-1]) for path in tree.paths]], strict=True)
+        for part in self.forward.parts(self.prompts):
+            prompts = [self.prompts[index] for index in part]
+            observer = partial(self._keeping, part) if self.slots else None
+            hidden, tree = self.forward(prompts, [len(ids) - 1 for ids in prompts], observer)
+            states |= zip(part, hidden(np.array([path[-1] for path in tree.paths])), strict=True)
         return self.model.lm_head(torch.stack([states[index] for index in range(len(states))]))
 
     def step(self, active: Tensor, tokens: Tensor) -> Tensor:
@@ -51,33 +53,23 @@ class TreeDecoder:
         positions = self.lengths[prompts] + self.steps_taken
         self.steps_taken += 1
         attend = self._stepping(torch.searchsorted(self.held, prompts), active % self.samples)
-        return self.model.lm_head(self._forward(tokens, positions, attend))
+        return self.model.lm_head(self.forward.layers(tokens, positions, attend))
 
-    def _forward(self, ids: Tensor, positions: Tensor, attend: tree_attention.Attend) -> Tensor:
-        self.tokens += len(ids)
-        ids, positions = (tensor.to(self.model.device, torch.int64)[None] for tensor in (ids, positions))
-        with _tree_attention(self.model):
-            return self.model.base_model(ids, position_ids=positions, use_cache=False, tree=attend).last_hidden_state[0]
-
-    def _keeping(self, part: list[int], tree: PrefixTree) -> tree_attention.Attend:
-        attention, layers = tree_attention.TreeAttention(tree), iter(range(1 << 20))
-        if not self.slots:
-            return attention
+    def _keeping(self, part: list[int], tree: PrefixTree) -> Callable[[int, Tensor, Tensor], None]:
         places = np.repeat(part, [len(path) for path in tree.paths])
         nodes = np.concatenate(tree.paths)
         rows, slots, picked = (
             torch.from_numpy(each).to(self.model.device, torch.int64) for each in (places, tree.depths[nodes], nodes)
         )
 
-        def attend(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-            if (layer := next(layers)) == len(self.memory):
+        def keep(layer: int, key: Tensor, value: Tensor) -> None:
+            if layer == len(self.memory):
                 self.memory.append(key.new_zeros(2, len(self.prompts), key.shape[1], self.slots, key.shape[2]))
             at = key.device
             for memory, fresh in zip(self.memory[layer], (key, value), strict=True):
                 memory[rows.to(at), :, slots.to(at)] = fresh[picked.to(at)]
-            return attention(query, key, value, scale)
 
-        return attend
+        return keep
 
     def _stepping(self, rows: Tensor, samples: Tensor) -> tree_attention.Attend:
         end = self.longest + self.steps_taken * self.samples
@@ -117,20 +109,10 @@ class TreeDecoder:
         self.held, self._mask = prompts, None
 
 
-@contextmanager
-def _tree_attention(model: Any) -> Iterator[None]:
-    """Only for the call, so that a trainer can run the same model its own way."""
-    usual, model.config._attn_implementation = model.config._attn_implementation, tree_attention.NAME
-    try:
-        yield
-    finally:
-        model.config._attn_implementation = usual
-
-
 class StockDecoder:
     """The same through the model's own forward and cache, with padding on the left."""
 
-    def __init__(self, model: Any, prompts: Sequence[Ids], budget: int, samples: int = 1, steps: int = 0) -> None:
+    def __init__(self, model: Any, prompts: Sequence[Ids], samples: int = 1, steps: int = 0) -> None:
         self.model, self.samples, self.steps = model, samples, steps
         lengths = np.array([len(ids) for ids in prompts])
         mask = np.arange(lengths.max(), 0, -1) <= lengths[:, None]
@@ -141,7 +123,6 @@ class StockDecoder:
         self.cache: Any = None
         takes = inspect.signature(model.forward).parameters
         self.cache_name = next((name for name in ("cache", "cache_params") if name in takes), "past_key_values")
-        self.tokens = int(lengths.sum())
 
     def start(self) -> Tensor:
         return self._forward(self.ids)
@@ -153,7 +134,6 @@ class StockDecoder:
             self.mask = self.mask[rows]
             self.rows[active] = torch.arange(len(active))
         self.mask = torch.cat([self.mask, self.mask.new_ones(len(active), 1)], 1)
-        self.tokens += len(active)
         return self._forward(tokens.to(self.model.device)[:, None])
 
     def _forward(self, ids: Tensor) -> Tensor:

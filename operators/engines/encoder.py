@@ -1,19 +1,17 @@
 """Turn requests into token ids that fit the model, with users' text kept as text."""
 
-from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
 from typing import Any
 
 from forwhom.operators import status
 from forwhom.operators.engines.escaping import Escaper
 from forwhom.operators.engines.layouts import ChatLayout, PairLayout, PromptLayout, Row
-from forwhom.operators.engines.request import Profile, Reply, Request
+from forwhom.operators.engines.request import Reply, Request
 from forwhom.operators.engines.settings import Readout
-from forwhom.operators.engines.tokenizing import tokenize
+from forwhom.operators.engines.truncation import Histories
 
-CHARACTERS_PER_TOKEN = 6  # more than text usually has
+WINDOW_CHARACTERS = 12_000_000
 
 
 @dataclass(frozen=True)
@@ -39,28 +37,23 @@ class Encoder:
         else:
             self.layout = PairLayout(tokenizer)
 
-    def windows(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Encoded]]]:
-        """Runs of encoded requests, each with the index of its first."""
-        yield 0, self.encode(requests)
-
     def encode(self, requests: Sequence[Request]) -> list[Encoded]:
-        keeping = cache(self._keeping)
+        return [result for _, encoded in self.windows(requests) for result in encoded]
 
-        @cache
-        def tokens(profile: Profile, entries: int) -> int:
-            return len(tokenize(self.tokenizer, [keeping(profile, entries)[0].text])[0])
+    def windows(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Encoded]]]:
+        """Runs of encoded requests, each with the index of its first. Every row holds its history's ids."""
+        histories = Histories(self.tokenizer, self.escaper, self.max_tokens)
+        start = characters = 0
+        for index, request in enumerate(requests):
+            shown, _ = histories.keeping(request.profile, histories.worth_trying(request.profile))
+            characters += len(shown.text) * len(request.candidates)
+            if characters >= WINDOW_CHARACTERS or index == len(requests) - 1:
+                yield start, self._fit(requests[start : index + 1], histories)
+                start, characters = index + 1, 0
 
-        def fitting(profile: Profile, room: int, at_most: int) -> int:
-            return bisect_right(range(1, at_most + 1), room, key=partial(tokens, profile))
-
-        # A history far past the limit is cut once here, not tokenized whole with every candidate.
-        kept = [
-            fitting(profile, self.max_tokens, len(profile.history))
-            if len(keeping(profile, len(profile.history))[0].text) > CHARACTERS_PER_TOKEN * self.max_tokens
-            else len(profile.history)
-            for profile in (request.profile for request in requests)
-        ]
-        encoded = self._encode(requests, kept, keeping)
+    def _fit(self, requests: Sequence[Request], histories: Histories) -> list[Encoded]:
+        kept = [histories.worth_trying(request.profile) for request in requests]
+        encoded = self._encode(requests, kept, histories)
 
         def excess(index: int) -> int:
             return self._excess(requests[index], encoded[index])
@@ -68,11 +61,11 @@ class Encoder:
         over = [index for index, count in enumerate(kept) if count and excess(index) > 0]
         for index in over:
             profile = requests[index].profile
-            room = tokens(profile, kept[index]) - excess(index)
-            kept[index] = fitting(profile, room, kept[index] - 1)
+            room = histories.tokens(profile, kept[index]) - excess(index)
+            kept[index] = histories.fitting(profile, room, kept[index] - 1)
         # Tokens can merge differently in place than apart, so the estimate is checked on the real ids.
         while over:
-            shorter = self._encode([requests[index] for index in over], [kept[index] for index in over], keeping)
+            shorter = self._encode([requests[index] for index in over], [kept[index] for index in over], histories)
             for index, result in zip(over, shorter, strict=True):
                 encoded[index] = result
                 kept[index] -= 1
@@ -80,12 +73,10 @@ class Encoder:
         too_long = Encoded(Reply(status=status.TOO_LONG))
         return [too_long if excess(index) > 0 else result for index, result in enumerate(encoded)]
 
-    def _encode(
-        self, requests: Sequence[Request], kept: list[int], keeping: Callable[[Profile, int], tuple[Profile, int]]
-    ) -> list[Encoded]:
+    def _encode(self, requests: Sequence[Request], kept: list[int], histories: Histories) -> list[Encoded]:
         safe, replies = [], []
         for request, entries in zip(requests, kept, strict=True):
-            shown, escaped = self.escaper.request(request, keeping(request.profile, entries))
+            shown, escaped = self.escaper.request(request, histories.keeping(request.profile, entries))
             safe.append(shown)
             replies.append(Reply(dropped=len(request.profile.history) - entries, escaped=escaped))
         return [
@@ -94,10 +85,6 @@ class Encoder:
             else Encoded(replace(reply, status=status.REFUSED))
             for reply, rows in zip(replies, self.layout.rows(safe), strict=True)
         ]
-
-    def _keeping(self, profile: Profile, entries: int) -> tuple[Profile, int]:
-        """The profile with its last entries, rendered and escaped, and the number of escapes."""
-        return self.escaper.profile(profile.keeping(entries))
 
     def _excess(self, request: Request, encoded: Encoded) -> int:
         thought = self.thinking_room if request.task.max_new_tokens else 0

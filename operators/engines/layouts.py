@@ -13,7 +13,7 @@ from jinja2 import TemplateError
 from forwhom.operators.engines.labels import LabelTokens
 from forwhom.operators.engines.prefix_tree import Ids, common_length
 from forwhom.operators.engines.request import Message, Request, lead_with
-from forwhom.operators.engines.tokenizing import tokenize_groups
+from forwhom.operators.engines.tokenizing import SharedStarts
 
 # Some chat templates print today's date, which would change every score overnight.
 TEMPLATE_DATE = date(2024, 7, 26)
@@ -41,6 +41,7 @@ class ChatLayout:
 
     def __init__(self, tokenizer: Any, locate_response: bool) -> None:
         self.tokenizer = tokenizer
+        self.tokenize = SharedStarts(tokenizer)
         self.locate_response = locate_response
         template = tokenizer.get_chat_template() if tokenizer.chat_template else PLAIN_TEMPLATE
         self.template = TODAY.sub(lambda call: repr(TEMPLATE_DATE.strftime(call[2])), template)
@@ -52,7 +53,7 @@ class ChatLayout:
         # Neighbours with one profile start alike. Without a profile, only a request's own candidates do.
         alike = groupby(range(len(requests)), lambda at: requests[at].profile if requests[at].profile.text else at)
         groups = [[text for index in indexes for text in texts[index]] for _, indexes in alike]
-        ids = (row for group in tokenize_groups(self.tokenizer, groups) for row in group)
+        ids = (row for group in self.tokenize(groups) for row in group)
         return [
             self._rows(request, list(islice(ids, len(own)))) if own else None
             for request, own in zip(requests, texts, strict=True)

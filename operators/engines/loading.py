@@ -29,7 +29,7 @@ def load_engine(spec: LocalSpec, hardware: Hardware) -> Engine:
     if isinstance(settings, LanguageModel) and spec.readout == "language":
         run_head_in_float32(model)
         budget = settings.token_budget or default_token_budget(model)
-        sampler = Sampler(model, stop_tokens(model, encoder.tokenizer), budget)
+        sampler = Sampler(model, stop_tokens(model, encoder.tokenizer), budget, frozen=True)
         return LanguageEngine(sampler, encoder, settings.thinking, settings.thinking_tokens)
     return TransformersEngine(
         model,

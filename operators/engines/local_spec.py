@@ -198,7 +198,7 @@ class LocalSpec:
             )
 
     def count_tokens(self, requests: Sequence[Request]) -> int:
-        return sum(len(row.ids) for encoded in self.encoder().encode(requests) for row in encoded.rows)
+        return sum(len(row.ids) for _, window in self.encoder().windows(requests) for one in window for row in one.rows)
 
     def build(self, hardware: Hardware) -> Engine:
         if self.settings.engine == VLLM:

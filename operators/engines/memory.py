@@ -1,12 +1,27 @@
-"""Split a batch that does not fit in memory."""
+"""What fits in memory, and splitting a batch that does not."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import psutil
 import torch
 
 Row = TypeVar("Row")
 Result = TypeVar("Result")
+
+
+def tokens_that_fit(model: Any, share: float, most_bytes: float = torch.inf) -> int:
+    """How many tokens' keys and values take that share of the memory that is free."""
+    config, device = model.config.get_text_config(), model.device
+    heads = config.num_attention_heads
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    numbers = 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * head_size
+    if device.type == "cuda":
+        unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        free = torch.cuda.mem_get_info(device)[0] + unused
+    else:
+        free = psutil.virtual_memory().available
+    return int(min(share * free, most_bytes) / numbers / model.dtype.itemsize)
 
 
 def within_memory(compute: Callable[[list[Row]], Sequence[Result]], rows: list[Row]) -> list[Result | None]:

@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from forwhom.operators.engines import prefix_tree, tree_attention
 from forwhom.operators.engines.layouts import Row
-from forwhom.operators.engines.prefix_tree import PrefixTree
+from forwhom.operators.engines.tree_forward import TreeForward
 
 # Plain causal attention in every layer, and a head that is one linear map. The tests show each of them exact.
 TREE_ARCHITECTURES = frozenset({"llama", "mistral", "qwen2", "qwen3", "qwen3_moe"})
@@ -19,9 +18,9 @@ LOGITS_AT_ONCE = 1 << 27
 SORTED_TOGETHER = 8  # token budgets
 
 
-def forward_pass(model: Any, likelihood: bool) -> "TreePass | PaddedPass":
+def forward_pass(model: Any, likelihood: bool, budget: int) -> "TreePass | PaddedPass":
     run_head_in_float32(model)
-    return (TreePass if fits_tree(model) else PaddedPass)(model, likelihood)
+    return (TreePass if fits_tree(model) else PaddedPass)(model, likelihood, budget)
 
 
 def fits_tree(model: Any) -> bool:
@@ -36,13 +35,17 @@ def fits_tree(model: Any) -> bool:
 class TreePass:
     """Gives the head's outputs for each row, or the log-probability of each row's response."""
 
-    def __init__(self, model: Any, likelihood: bool) -> None:
-        model.config._attn_implementation = tree_attention.NAME
+    def __init__(self, model: Any, likelihood: bool, budget: int) -> None:
         self.model = model
         self.likelihood = likelihood
+        self.forward = TreeForward(model, budget)
 
-    def parts(self, rows: Sequence[Row], budget: int) -> Iterator[list[int]]:
-        return prefix_tree.split([row.ids for row in rows], budget)
+    @property
+    def tokens(self) -> int:
+        return self.forward.tokens
+
+    def parts(self, rows: Sequence[Row]) -> Iterator[list[int]]:
+        return self.forward.parts([row.ids for row in rows])
 
     def compile(self) -> None:
         # A node without a C compiler then stays as it was.
@@ -50,48 +53,41 @@ class TreePass:
         for layer in self.model.base_model.layers:
             layer.compile(dynamic=True)
 
-    def __call__(self, rows: Sequence[Row]) -> tuple[Tensor, int]:
-        tree = PrefixTree.of([row.ids for row in rows])
-        hidden = self.model.base_model(
-            input_ids=self._tensor(tree.ids)[None],
-            position_ids=self._tensor(tree.depths)[None],
-            use_cache=False,
-            tree=tree_attention.TreeAttention(tree),
-        ).last_hidden_state[0]
-        read = self._likelihoods if self.likelihood else self._outputs
-        return read(hidden, rows, tree), len(tree.ids)
+    def __call__(self, rows: Sequence[Row]) -> Tensor:
+        return self._likelihoods(rows) if self.likelihood else self._outputs(rows)
 
-    def _outputs(self, hidden: Tensor, rows: Sequence[Row], tree: PrefixTree) -> Tensor:
+    def _outputs(self, rows: Sequence[Row]) -> Tensor:
         # Where transformers reads, and so where the head was trained: the last token that is not the pad token.
-        pad = self.model.config.pad_token_id
-        last = [path[row.ids != pad][-1] for row, path in zip(rows, tree.paths, strict=True)]
-        return self.model.score(hidden[self._tensor(np.array(last), hidden.device)])
+        reads = [int(np.flatnonzero(row.ids != self.model.config.pad_token_id)[-1]) for row in rows]
+        hidden, tree = self.forward([row.ids for row in rows], reads)
+        return self.model.score(hidden(np.array([path[read] for path, read in zip(tree.paths, reads, strict=True)])))
 
-    def _likelihoods(self, hidden: Tensor, rows: Sequence[Row], tree: PrefixTree) -> Tensor:
+    def _likelihoods(self, rows: Sequence[Row]) -> Tensor:
+        hidden, tree = self.forward([row.ids for row in rows], [row.response_start - 1 for row in rows])
         read = [path[row.response_start :] for row, path in zip(rows, tree.paths, strict=True)]
         parents = [path[row.response_start - 1 : -1] for row, path in zip(rows, tree.paths, strict=True)]
         nodes, first, of_token = np.unique(np.concatenate(read), return_index=True, return_inverse=True)
-        states = hidden[self._tensor(np.concatenate(parents)[first], hidden.device)]
-        targets = self._tensor(tree.ids[nodes], hidden.device)
+        states = hidden(np.concatenate(parents)[first])
+        targets = torch.from_numpy(tree.ids[nodes]).long()
         step = max(1, LOGITS_AT_ONCE // self.model.config.vocab_size)
         chunks = zip(states.split(step), targets.split(step), strict=True)
         by_node = torch.cat([_log_probabilities(self.model.lm_head(state), target) for state, target in chunks]).cpu()
         return torch.stack([tokens.sum() for tokens in by_node[of_token].split([len(nodes) for nodes in read])])
 
-    def _tensor(self, values: np.ndarray, device: torch.device | None = None) -> Tensor:
-        return torch.from_numpy(values).to(device or self.model.device, torch.int64)
-
 
 class PaddedPass:
     """The same through the model's own forward, with padding on the right, where it moves no position."""
 
-    def __init__(self, model: Any, likelihood: bool) -> None:
+    def __init__(self, model: Any, likelihood: bool, budget: int) -> None:
         self.model = model
+        self.budget = budget
+        self.tokens = 0
         self.likelihood = likelihood
         self.config = model.config.get_text_config()
         self.own_pad = getattr(self.config, "pad_token_id", None)
 
-    def parts(self, rows: Sequence[Row], budget: int) -> Iterator[list[int]]:
+    def parts(self, rows: Sequence[Row]) -> Iterator[list[int]]:
+        budget = self.budget
         # Sorting spreads an item's rows, and an item is saved only when whole, so it goes a window at a time.
         windows = np.cumsum([len(row.ids) for row in rows]) // (SORTED_TOGETHER * budget)
         if self.likelihood:
@@ -109,11 +105,11 @@ class PaddedPass:
     def compile(self) -> None:
         """Shapes and layers vary too much here for compiling to pay."""
 
-    def __call__(self, rows: Sequence[Row]) -> tuple[Tensor, int]:
+    def __call__(self, rows: Sequence[Row]) -> Tensor:
         inputs = self._inputs(rows)
-        tokens = sum(len(row.ids) for row in rows)
+        self.tokens += sum(len(row.ids) for row in rows)
         if not self.likelihood:
-            return self.model(**inputs).logits.reshape(len(rows), -1), tokens
+            return self.model(**inputs).logits.reshape(len(rows), -1)
         ids = inputs["input_ids"]
         kept = ids.shape[1] - min(row.response_start for row in rows) + 1
         logits = self.model(**inputs, use_cache=False, logits_to_keep=kept).logits
@@ -124,7 +120,7 @@ class PaddedPass:
                 logits, ids, [(r.response_start, len(r.ids)) for r in rows], strict=True
             )
         ]
-        return torch.stack(sums), tokens
+        return torch.stack(sums)
 
     def _inputs(self, rows: Sequence[Row]) -> dict[str, Tensor]:
         pad = self.own_pad

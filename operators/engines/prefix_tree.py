@@ -8,9 +8,6 @@ from numpy.typing import NDArray
 
 Ids = NDArray[np.int32]
 
-STRETCH = 4  # how many budgets a part may take, rather than compute a long prefix again
-SMALL_WASTE = 0.1
-
 
 @dataclass(frozen=True)
 class PrefixTree:
@@ -20,23 +17,22 @@ class PrefixTree:
     depths: Ids
     paths: list[Ids]  # each sequence's nodes, from the root
     added: list[int]  # how many of them, at the end, no earlier sequence has
+    known: int = 0  # the first nodes, which were computed before
 
     @classmethod
-    def of(cls, sequences: Sequence[Ids]) -> "PrefixTree":
+    def of(cls, sequences: Sequence[Ids], known: int = 0) -> "PrefixTree":
         """Sequences share only with the one before them, so pass them in `tree_order`."""
-        shared = shared_lengths(sequences)
+        shared = [known, *shared_lengths(sequences)[1:]]
         paths: list[Ids] = []
-        path, size = np.empty(0, np.int32), 0
+        path, size = np.arange(known, dtype=np.int32), known
+        ids, depths = [sequences[0][:known]], [path]
         for sequence, common in zip(sequences, shared, strict=True):
-            run = np.arange(size, size + len(sequence) - common, dtype=np.int32)
-            path = np.concatenate([path[:common], run])
+            ids.append(sequence[common:])
+            depths.append(np.arange(common, len(sequence), dtype=np.int32))
+            path = np.concatenate([path[:common], depths[-1] + (size - common)])
             paths.append(path)
-            size += len(run)
-        runs = [sequence[common:] for sequence, common in zip(sequences, shared, strict=True)]
-        depths = [
-            np.arange(common, common + len(run), dtype=np.int32) for run, common in zip(runs, shared, strict=True)
-        ]
-        return cls(np.concatenate(runs), np.concatenate(depths), paths, [len(run) for run in runs])
+            size += len(sequence) - common
+        return cls(np.concatenate(ids), np.concatenate(depths), paths, [len(run) for run in ids[1:]], known)
 
 
 def tree_order(sequences: Sequence[Ids]) -> list[int]:
@@ -54,24 +50,22 @@ def shared_lengths(sequences: Sequence[Ids]) -> list[int]:
     return [0, *map(common_length, sequences, sequences[1:])][: len(sequences)]
 
 
-def split(sequences: Sequence[Ids], budget: int) -> Iterator[list[int]]:
-    """The sequences' indexes in parts, each a tree of about `budget` nodes beyond its longest sequence.
+def split(sequences: Sequence[Ids], budget: int, held: int) -> Iterator[list[int]]:
+    """The sequences' indexes in parts of about `budget` new nodes. A sequence that adds more opens a part.
 
-    A part computes again what it shares with the part before, so it ends where that is least for its size.
+    Up to `held` tokens of a part's last sequence are not computed again. A part with a longer one grows in proportion.
     """
     order = tree_order(sequences)
-    lengths = [len(sequences[index]) for index in order]
-    shared = [*shared_lengths([sequences[index] for index in order]), 0]
-    start = 0
-    while start < len(order):
-        size = longest = lengths[start]
-        end, least_waste = start + 1, shared[start + 1] / size
-        for next_ in range(start + 1, len(order)):
-            size += lengths[next_] - shared[next_]
-            longest = max(longest, lengths[next_])
-            if size > longest + (budget if least_waste <= SMALL_WASTE else STRETCH * budget):
-                break
-            if (waste := shared[next_ + 1] / size) <= least_waste:
-                end, least_waste = next_ + 1, waste
-        yield order[start:end]
-        start = end
+    part: list[int] = []
+    size = room = 0
+    for index, shared in zip(order, shared_lengths([sequences[index] for index in order]), strict=True):
+        added = len(sequences[index]) - shared
+        if part and (size >= room or added > room):
+            yield part
+            part = []
+        if not part:
+            size, room = 0, max(budget, len(sequences[index]) - held)
+        part.append(index)
+        size += added % room if added > room else added  # the rest runs ahead in whole pieces
+    if part:
+        yield part

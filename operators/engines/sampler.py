@@ -12,40 +12,48 @@ from torch import Tensor
 from forwhom.operators.engines import prefix_tree
 from forwhom.operators.engines.decoders import StockDecoder, TreeDecoder
 from forwhom.operators.engines.language_engine import Generated, Sampling
-from forwhom.operators.engines.memory import within_memory
+from forwhom.operators.engines.memory import tokens_that_fit, within_memory
 from forwhom.operators.engines.passes import fits_tree, positions_depend_on_length
 from forwhom.operators.engines.prefix_tree import Ids
+from forwhom.operators.engines.tree_forward import TreeForward
 
 GPU_SEQUENCES, CPU_SEQUENCES = 512, 64
-GPU_MEMORY_SHARE = 0.5  # of what the weights leave free, for keys and values
-CPU_MEMORY = 1 << 30
+MEMORY_SHARE = 0.5  # of what the weights leave free, for keys and values
+CPU_BYTES = 1 << 30
 
 
 class Sampler:
     """A `Backend`. It samples by temperature and top-p alone, whatever the checkpoint's generation config says."""
 
-    def __init__(self, model: Any, stop_tokens: Collection[int], token_budget: int) -> None:
-        self.model, self.stop_tokens, self.token_budget = model, stop_tokens, token_budget
-        self.decoder = TreeDecoder if fits_tree(model) else StockDecoder
+    def __init__(self, model: Any, stop_tokens: Collection[int], token_budget: int, frozen: bool = False) -> None:
+        """Only a `frozen` model, whose weights never change, reuses keys and values from one call in the next."""
+        self.model, self.stop_tokens, self.token_budget, self.frozen = model, stop_tokens, token_budget, frozen
+        self.tree = TreeForward(model, token_budget) if fits_tree(model) else None
         self.most_sequences = GPU_SEQUENCES if model.device.type == "cuda" else CPU_SEQUENCES
-        self.tokens = self.generated = 0
+        self.generated = self._padded_tokens = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.tree.tokens if self.tree else self._padded_tokens + self.generated
 
     def next_token(
         self, prompts: Sequence[Ids], wanted: Sequence[Sequence[int]]
     ) -> Iterator[tuple[int, Sequence[float] | None]]:
         @torch.inference_mode()
         def read(part: list[int]) -> list[list[float]]:
-            decoder = self.decoder(self.model, [prompts[index] for index in part], self.token_budget)
-            table = decoder.start().float().softmax(-1)
-            self.tokens += decoder.tokens
+            table = self._decoder([prompts[index] for index in part]).start().float().softmax(-1)
             return [row[list(wanted[index])].tolist() for index, row in zip(part, table, strict=True)]
 
-        if self.decoder is TreeDecoder:
-            parts = prefix_tree.split(prompts, self.token_budget)
-        else:
-            parts = self._batches(prompts, 1, 0, self.token_budget)
-        for part in parts:
+        for part in self.tree.parts(prompts) if self.tree else self._batches(prompts, 1, 0, self.token_budget):
             yield from zip(part, within_memory(read, part), strict=True)
+
+    def _decoder(self, prompts: Sequence[Ids], samples: int = 1, steps: int = 0) -> TreeDecoder | StockDecoder:
+        if not self.tree:
+            self._padded_tokens += sum(map(len, prompts))
+            return StockDecoder(self.model, prompts, samples, steps)
+        if not self.frozen:
+            self.tree.forget()
+        return TreeDecoder(self.tree, prompts, samples, steps)
 
     def generate(self, prompts: Sequence[Ids], samplings: Sequence[Sampling]) -> Iterator[tuple[int, Generated | None]]:
         askers: defaultdict[tuple[bytes, int], list[int]] = defaultdict(list)
@@ -65,7 +73,7 @@ class Sampler:
 
     def _batches(self, prompts: Sequence[Ids], samples: int, steps: int, most_slots: int) -> Iterator[list[int]]:
         """A tree wants neighbours that start alike, and padding wants them of like length."""
-        is_tree = self.decoder is TreeDecoder
+        is_tree = bool(self.tree)
         order = prefix_tree.tree_order(prompts) if is_tree else np.argsort([len(ids) for ids in prompts]).tolist()
         most_prompts = 1 if positions_depend_on_length(self.model.config) else self.most_sequences // samples
         batch: list[int] = []
@@ -80,15 +88,7 @@ class Sampler:
         yield batch
 
     def _most_slots(self) -> int:
-        config, device = self.model.config.get_text_config(), self.model.device
-        heads = config.num_attention_heads
-        head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
-        numbers = 2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", None) or heads) * head_size
-        memory = float(CPU_MEMORY)
-        if device.type == "cuda":
-            unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-            memory = GPU_MEMORY_SHARE * (torch.cuda.mem_get_info(device)[0] + unused)
-        return int(memory / numbers / self.model.dtype.itemsize)
+        return tokens_that_fit(self.model, MEMORY_SHARE, CPU_BYTES if self.model.device.type == "cpu" else torch.inf)
 
     @torch.inference_mode()
     def _generate(
@@ -97,7 +97,7 @@ class Sampler:
         """Each group is the samples of one prompt."""
         own = [samplings[index] for group in groups for index in group]
         samples, steps = len(groups[0]), own[0].max_new_tokens
-        decoder = self.decoder(self.model, [prompts[group[0]] for group in groups], self.token_budget, samples, steps)
+        decoder = self._decoder([prompts[group[0]] for group in groups], samples, steps)
         randoms = [np.random.default_rng(sampling.seed) for sampling in own]
         written: list[list[int]] = [[] for _ in own]
         stops: dict[int, int] = {}
@@ -115,7 +115,6 @@ class Sampler:
             if not active or step == steps - 1:
                 break
             logits = decoder.step(torch.tensor(active), torch.tensor([written[at][-1] for at in active]))
-        self.tokens += decoder.tokens
         generated = [Generated(ids, stops.get(at)) for at, ids in enumerate(written)]
         return [generated[start : start + samples] for start in range(0, len(own), samples)]
 

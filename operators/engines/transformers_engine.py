@@ -40,18 +40,20 @@ class TransformersEngine:
         self.encoder = encoder
         self.readout = readout
         self.head_weights = torch.tensor(head_weights, dtype=torch.float64)
-        self.token_budget = token_budget or default_token_budget(model)
-        self.forward = forward_pass(model, likelihood=readout != "reward")
-        self.tokens = 0
+        self.forward = forward_pass(model, readout != "reward", token_budget or default_token_budget(model))
         self.seconds_until_compile = (
             0.0 if compile else COMPILE_AFTER_SECONDS if on_gpu and compile is None else torch.inf
         )
+
+    @property
+    def tokens(self) -> int:
+        return self.forward.tokens
 
     def answer(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]:
         return score_requests(self.encoder, requests, self._score)
 
     def _score(self, rows: list[Row]) -> Iterator[tuple[int, float | None]]:
-        for part in self.forward.parts(rows, self.token_budget):
+        for part in self.forward.parts(rows):
             yield from zip(part, within_memory(self._read_out, [rows[place] for place in part]), strict=True)
 
     @torch.inference_mode()
@@ -60,10 +62,8 @@ class TransformersEngine:
             self.forward.compile()
             self.seconds_until_compile = torch.inf
         start = time.monotonic()
-        outputs, tokens = self.forward(rows)
-        outputs = outputs.cpu().double()
+        outputs = self.forward(rows).cpu().double()
         self.seconds_until_compile -= time.monotonic() - start
-        self.tokens += tokens
         if self.readout == "reward":
             outputs = outputs @ self.head_weights
         elif self.readout == "likelihood_mean":

@@ -9,7 +9,7 @@ from transformers import AutoTokenizer
 from forwhom.operators import status
 from forwhom.operators.engines.encoder import Encoder
 from forwhom.operators.engines.request import Profile, Request
-from forwhom.operators.engines.tokenizing import _safe_heads, tokenize_groups
+from forwhom.operators.engines.tokenizing import SharedStarts, _safe_heads
 from support.models import CHAT, IGNORES_SYSTEM, REJECTS_SYSTEM, chat_ids, make_tokenizer, sentence
 from support.requests import profile, random_requests, request
 
@@ -133,7 +133,7 @@ def test_a_common_start_tokenized_once_gives_the_ids_of_the_whole_texts(tokenize
     start = sentence(random.Random(0), 120) + "".join(middle)
     texts = [start + "".join(ending) for ending in endings]
 
-    [ids] = tokenize_groups(tokenizer, [texts])
+    [ids] = SharedStarts(tokenizer)([texts])
 
     assert [row.tolist() for row in ids] == tokenizer(texts, add_special_tokens=False)["input_ids"]
 

@@ -62,7 +62,8 @@ def test_likelihoods(tmp_path, architecture, gpus):
     requests = random_requests(history_words=10)
     tokens = [plain_likelihoods(model, tokenizer, r.messages, text) for r in requests for text in r.candidates]
 
-    summed, averaged = (scores(build(folder, how, gpus), requests) for how in ("likelihood_sum", "likelihood_mean"))
+    summed = scores(build(folder, "likelihood_sum", gpus, token_budget=7), requests)
+    averaged = scores(build(folder, "likelihood_mean", gpus), requests)
 
     assert summed == pytest.approx([row.sum().item() for row in tokens], abs=1e-4)
     assert averaged == pytest.approx([row.mean().item() for row in tokens], abs=1e-4)
@@ -74,15 +75,21 @@ def llama(tmp_path_factory):
     return AutoModelForSequenceClassification.from_pretrained(folder), build(folder).forward
 
 
-@settings(max_examples=40)
-@given(st.lists(st.lists(st.integers(5, 7), min_size=1, max_size=10), min_size=1, max_size=12), st.integers(1, 30))
+@settings(max_examples=80)
+@given(
+    st.lists(st.lists(st.integers(5, 7), min_size=1, max_size=10), min_size=1, max_size=12),
+    st.integers(1, 30),
+    st.sampled_from([0, 4, 100]),
+)
 @torch.inference_mode()
-def test_any_tree_of_any_depth_within_or_past_the_budget(llama, lists, budget):
+def test_any_tree_of_any_depth_within_or_past_the_budget(llama, lists, budget, capacity):
+    """The one engine goes from example to example, with whatever it holds of the last."""
     plain, tree = llama
+    tree.forward.budget, tree.forward.capacity = budget, capacity
     rows = [Row(np.array(tokens, np.int32)) for tokens in lists]
 
-    for part in tree.parts(rows, budget):
-        outputs, _ = tree([rows[index] for index in part])
+    for part in tree.parts(rows):
+        outputs = tree([rows[index] for index in part])
         expected = [plain(torch.tensor([lists[index]])).logits.item() for index in part]
         assert outputs[:, 0].tolist() == pytest.approx(expected, abs=1e-4)
 

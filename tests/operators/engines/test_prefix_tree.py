@@ -29,24 +29,15 @@ def test_the_tree_has_one_node_for_each_distinct_prefix(lists):
 
 @given(SEQUENCES, st.integers(1, 30))
 def test_parts_hold_every_sequence_once_and_keep_to_the_budget(lists, budget):
-    parts = list(split(arrays(lists), budget))
+    parts = list(split(arrays(lists), budget, held=100))
 
     assert sorted(index for part in parts for index in part) == list(range(len(lists)))
     for part in parts:
         members = [lists[index] for index in part]
-        assert len(PrefixTree.of(arrays(members)).ids) == len(prefixes(members)) <= 4 * budget + max(map(len, members))
+        assert len(PrefixTree.of(arrays(members)).ids) == len(prefixes(members)) <= 2 * budget + len(members[0])
 
 
-def test_a_part_ends_between_users_rather_than_compute_a_history_twice():
-    lists = [[user] * 100 + [candidate] * 10 for user in range(6) for candidate in (7, 8)]
-
-    parts = list(split(arrays(lists), budget=240))
-
-    assert len(parts) > 1
-    assert sum(len(prefixes([lists[index] for index in part])) for part in parts) == 6 * 120
-
-
-def test_a_history_longer_than_the_budget_is_still_shared():
+def test_a_history_too_long_to_hold_is_still_shared():
     lists = [[1] * 1000 + [question] * 5 for question in range(2, 15)]
 
-    assert len(list(split(arrays(lists), budget=100))) == 1
+    assert len(list(split(arrays(lists), budget=10, held=100))) == 1
