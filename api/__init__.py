@@ -10,18 +10,22 @@ from typing import TYPE_CHECKING
 from forwhom.operators.errors import InputError
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
     import polars as pl
 
     from forwhom.pipeline.build_folder import Build
     from forwhom.pipeline.check import Checked
     from forwhom.pipeline.comparison import Comparison
     from forwhom.pipeline.results import Results
+    from forwhom.pipeline.serve.server import Server
     from forwhom.pipeline.settings import ConfigSource
     from forwhom.pipeline.submit import Submitted
 
-__all__ = ["InputError", "analyze", "build", "check", "compare", "load", "report", "review", "run", "submit"]
+__all__ = ["InputError", "analyze", "build", "check", "compare", "load", "report", "review", "run", "serve", "submit"]
 
 DEFAULT_CACHE = ".forwhom/cache"
+DEFAULT_HOST, DEFAULT_PORT, DEFAULT_REQUEST_MB = "127.0.0.1", 8000, 8.0
 
 
 def run(config: "ConfigSource", *overrides: str, progress: bool = False) -> "Results":
@@ -94,6 +98,20 @@ def review(build: str | Path, sheet: str | Path) -> "pl.DataFrame":
     from forwhom.pipeline.build import review
 
     return review(build, sheet)
+
+
+def serve(
+    config: "ConfigSource",
+    *overrides: str,
+    host: str = DEFAULT_HOST,
+    port: int = DEFAULT_PORT,
+    max_request_mb: float = DEFAULT_REQUEST_MB,
+) -> "AbstractContextManager[Server]":
+    """Serve a config's scorers over HTTP, at `server.url`, for as long as the `with` block lasts."""
+    from forwhom.pipeline.config import load_config
+    from forwhom.pipeline.serve.server import serve
+
+    return serve(load_config(config, overrides, serving=True), host, port, max_request_mb)
 
 
 def submit(config: "ConfigSource", *overrides: str, address: str, detach: bool = False) -> "Submitted":

@@ -105,6 +105,19 @@ def review(
 
 
 @app.command()
+def serve(
+    config: ConfigName,
+    overrides: Overrides = None,
+    host: Annotated[str, typer.Option(help="Any but loopback needs FORWHOM_SERVE_TOKEN.")] = forwhom.DEFAULT_HOST,
+    port: Annotated[int, typer.Option(help="0 for any that is free.")] = forwhom.DEFAULT_PORT,
+    max_request_mb: Annotated[float, typer.Option(help="The limit on a request's body.")] = forwhom.DEFAULT_REQUEST_MB,
+) -> None:
+    """Serve the scorers as an HTTP reward service, until Ctrl-C or SIGTERM."""
+    with forwhom.serve(config, *overrides or (), host=host, port=port, max_request_mb=max_request_mb) as server:
+        server.wait(typer.echo)
+
+
+@app.command()
 def submit(
     config: ConfigName,
     address: Annotated[str, typer.Option(help="The URL of Ray's dashboard.")],

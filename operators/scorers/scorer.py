@@ -1,6 +1,6 @@
 """What scorers share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -29,6 +29,9 @@ class Scorer:
 
     def link(self, models: Mapping[str, "Scorer"]) -> None:
         """For a scorer that names other models of the config."""
+
+    def check_metrics(self, dataset: str, metrics: Sequence[str]) -> None:
+        """For a scorer that needs a further setting for some metrics."""
 
     def steps(self) -> Steps:
         """They leave each case with `values`, a score per candidate, and with `dropped` and `escaped`."""
