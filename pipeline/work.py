@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from forwhom.operators.engines.request import EngineSpec
+from forwhom.operators.errors import InputError
 from forwhom.operators.rounds import Batch, Round, Steps
 from forwhom.operators.storage import Folder
 from forwhom.pipeline.cache import Cache
@@ -24,6 +25,10 @@ class Work:
     views: Sequence[str]
     load: Callable[[Shard, str], Batch]
     fitted: Mapping[tuple[str, str], Any] = field(default_factory=dict)  # by dataset and view
+
+    def __post_init__(self) -> None:
+        if (fit := self.steps.fit) and fit.context and fit.context not in self.views:
+            raise InputError(f"It learns from what the context '{fit.context}' shows. Add '{fit.context}' to contexts.")
 
     def batches(self, cache: Cache, shard: Shard, rounds: int | None = None) -> Mapping[str, Batch]:
         """Each view's batch after that many rounds, or finished. Rounds are pure, so they are simply replayed."""
@@ -42,16 +47,20 @@ class Work:
         """With what its steps learn from whole datasets. `each` maps a function over shards."""
         if not (fit := self.steps.fit):
             return self
+        learner = replace(self, views=[fit.context]) if fit.context else self
 
         def gather(shard: Shard) -> dict[str, Any]:
-            batches = self.batches(cache, shard, len(self.steps.rounds))
-            return {view: fit.gather(batch) for view, batch in batches.items()}
+            batches = learner.batches(cache, shard, len(self.steps.rounds))
+            users = shard.dataset.users
+            return {view: fit.gather(replace(batch, dataset_users=users)) for view, batch in batches.items()}
 
         parts: dict[tuple[str, str], list[Any]] = {}
         for shard, gathered in zip(shards, each(gather, shards), strict=True):
             for view, part in gathered.items():
                 parts.setdefault((shard.dataset_name, view), []).append(part)
-        return replace(self, fitted={key: fit.combine(own) for key, own in parts.items()})
+        learnt = {key: fit.combine(own) for key, own in parts.items()}
+        fitted = {(name, view): learnt[name, fit.context or view] for name, _ in learnt for view in self.views}
+        return replace(self, fitted=fitted)
 
 
 def _shown(round_: Round, shard: Shard, batch: Batch) -> Batch:

@@ -1,11 +1,15 @@
-"""Embed texts with a sentence-transformers model."""
+"""Embed texts with a sentence-transformers model, or with a user's own function."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from forwhom.operators import status
 from forwhom.operators.digest import digest
-from forwhom.operators.engines.checkpoint import Checkpoint
-from forwhom.operators.engines.request import Engine, Hardware, Reply, Request, Resources
+from forwhom.operators.engines.checkpoint import Checkpoint, resolve
+from forwhom.operators.engines.plugin import PluginEngine, PluginSpec
+from forwhom.operators.engines.request import Engine, EngineSpec, Hardware, Reply, Request, Resources
 
 TEXTS_AT_ONCE = 256
 
@@ -58,3 +62,33 @@ class EmbeddingEngine:
             texts = [request.candidates[0] for request in requests[start : start + TEXTS_AT_ONCE]]
             for index, vector in enumerate(self.model.encode(texts, show_progress_bar=False).tolist(), start):
                 yield index, Reply(vector)
+
+
+class EmbeddingPluginSpec(PluginSpec):
+    def build(self, hardware: Hardware) -> Engine:
+        return EmbeddingPluginEngine(self)
+
+
+class EmbeddingPluginEngine(PluginEngine):
+    """The plug-in takes a list of texts, and gives a vector or None for each."""
+
+    def _replies(self, batch: list[Request]) -> Iterator[Reply]:
+        for vector in self._call([request.candidates[0] for request in batch]):
+            if vector is None:
+                yield Reply(status=status.FAILED)
+            elif np.ndim(vector) == 1 and len(vector):
+                yield Reply(np.asarray(vector, dtype=np.float64).tolist())
+            else:
+                raise ValueError(
+                    f"{self.spec.name} gave shape {np.shape(vector)} for a text. Return a vector for each."
+                )
+
+
+def embedding_engine(name: str, revision: str | None, resources: Resources) -> EngineSpec:
+    """`name` is a hub id, a folder or module:attribute."""
+    if ":" not in name or "/" in name:
+        return EmbeddingSpec(resolve(name, revision), resources)
+    on_cpus = Resources(resources.gpus or 0, resources.cpus, resources.replicas)
+    spec = EmbeddingPluginSpec(name, {}, revision, TEXTS_AT_ONCE, on_cpus)
+    spec.find()
+    return spec

@@ -1,6 +1,113 @@
+"""How accuracy grows with a user's answers under a factorized reward, and whom the pooled model serves worst."""
+
+import polars as pl
+
+from forwhom.operators.factorized.gains import POOLED, Gains, Point
+from forwhom.operators.factorized.personal import ANSWERS, FACTORIZED, POOLED_AGREEMENT, UNUSABLE
+from forwhom.operators.metrics.learning import CHOSEN, RANDOM
+from forwhom.pipeline.report.board import CREDIBLE, Row
+from forwhom.pipeline.report.lines import Dot, Line, Panel, line_panels
 from forwhom.pipeline.report.section import Section
+from forwhom.pipeline.report.svg import BLUE, GREY, INK, ORANGE
 from forwhom.pipeline.results import Results
+from forwhom.pipeline.views import CONTROL
+
+MAX_SHOWN = 6
+MAX_LISTED = 8
+HEADLINE_ANSWERS = 10
+AGREEMENT_BREAKS = [0.5, 0.65, 0.8]
+AGREEMENT_NAMES = ["under 50%", "50% to 65%", "65% to 80%", "80% or more"]
+PRIOR_ANSWERS = 4  # so that one stray answer does not put a user at the top of the list
+
+OWN = POOLED[0]
+CURVES = {
+    "chosen questions": (OWN, CHOSEN, BLUE),
+    "random questions": (OWN, RANDOM, ORANGE),
+    "another user's answers": (CONTROL, CHOSEN, GREY),
+}
+
+
+class Learning:
+    """One factorized model on one dataset."""
+
+    def __init__(self, results: Results, cells: pl.DataFrame, dataset: str, model: str) -> None:
+        self.dataset, self.model = dataset, model
+        self._results = results
+        self._means = {(row["context"], row["metric"], row["step"]): row for row in cells.iter_rows(named=True)}
+        outcomes = self._scan("outcomes").filter(pl.col("context").is_in([OWN, CONTROL]))
+        self._gains = Gains(outcomes, results.scan("items").filter(dataset=dataset))
+        self.pooled = self._means[POOLED]
+        self.steps = sorted(set(cells["step"]))
+        self.headline_step = step = min(self.steps[1:] or [0], key=lambda each: abs(each - HEADLINE_ANSWERS))
+        self.curves = {
+            name: {each: self._point((context, metric, each)) for each in self.steps}
+            for name, (context, metric, _) in CURVES.items()
+            if (context, metric, 0) in self._means
+        }
+        self.choosing = self._gains.of((OWN, CHOSEN, step), (OWN, RANDOM, step)).to_dicts()[0]
+        details = self._scan("details").filter(context=OWN, kind=FACTORIZED)
+        names = [ANSWERS, UNUSABLE, POOLED_AGREEMENT]
+        self._users = details.pivot("name", names, index="user_id", values="value").collect()
+
+    def _scan(self, table: str) -> pl.LazyFrame:
+        return self._results.scan(table).filter(dataset=self.dataset, model=self.model)
+
+    def _at(self, table: str, step: int) -> pl.LazyFrame:
+        return self._scan(table).filter(context=OWN, metric=CHOSEN, step=step)
+
+    def _point(self, point: Point) -> Row:
+        return {"accuracy": self._means[point], **self._gains.of(point).to_dicts()[0]}
+
+    @property
+    def short_of_answers(self) -> int:
+        return int((self._users[ANSWERS] < self.steps[-1]).sum())
+
+    @property
+    def unusable(self) -> int:
+        return int(self._users[UNUSABLE].sum())
+
+    def by_agreement(self) -> list[Row]:
+        """Users are grouped by their past answers: grouped by the items' results, the worst would gain by chance."""
+        group = pl.sum_horizontal(pl.col(POOLED_AGREEMENT) >= edge for edge in AGREEMENT_BREAKS).cast(pl.Int64)
+        if (groups := self._users.drop_nulls(POOLED_AGREEMENT).select("user_id", group=group)).is_empty():
+            return []
+        rows = self._gains.of((OWN, CHOSEN, self.steps[-1]), groups=groups).to_dicts()
+        return [row | {"name": AGREEMENT_NAMES[row["group"]]} for row in rows]
+
+    def worst_users(self) -> list[Row]:
+        agreement, answers = pl.col(POOLED_AGREEMENT), pl.col(ANSWERS)
+        shrunk = (agreement * answers + agreement.mean() * PRIOR_ANSWERS) / (answers + PRIOR_ANSWERS)
+        worst = self._users.drop_nulls(POOLED_AGREEMENT).sort(shrunk, "user_id").head(MAX_LISTED).lazy()
+        pooled = self._at("users", 0).select("user_id", "items", pooled="mean")
+        own = self._at("users", self.steps[-1]).select("user_id", own="mean")
+        return worst.join(pooled.join(own, on="user_id"), on="user_id", maintain_order="left").collect().to_dicts()
+
+    def worst_segments(self) -> list[Row]:
+        behind = self._at("segments", 0).filter(pl.col("q_value") < CREDIBLE, pl.col("gap") < 0)
+        own = self._at("segments", self.steps[-1]).select("field", "segment", own="user_mean")
+        joined = behind.join(own, on=["field", "segment"])
+        return joined.sort("user_mean", "field", "segment").head(MAX_LISTED).collect().to_dicts()
+
+    def figure(self) -> str:
+        accuracies = [Line("pooled model", [Dot(step, self.pooled["user_mean"]) for step in self.steps], INK, True)]
+        gains: list[Line] = []
+        for name, points in self.curves.items():
+            means = {step: point["accuracy"] for step, point in points.items()}
+            for lines, rows, column in ((accuracies, means, "user_mean"), (gains, points, "gain")):
+                dots = [Dot(step, row[column], row["low"], row["high"]) for step, row in rows.items()]
+                lines.append(Line(name, dots, CURVES[name][2]))
+        panels = [
+            Panel("Accuracy on held-out prompts", accuracies, "mean over users"),
+            Panel("Gain over the pooled model", gains, "paired difference", (0, "")),
+        ]
+        return line_panels(f"{self.model} on {self.dataset}: accuracy by number of answers", panels, "answers")
 
 
 def section(results: Results) -> Section | None:
-    return None
+    usable = results.metrics.filter(pl.col("metric").is_in([CHOSEN, RANDOM]), pl.col("items") > 0, ~pl.col("failed"))
+    found = usable.filter(context=OWN, metric=CHOSEN, step=0).select("dataset", "model").sort("dataset", "model")
+    if found.is_empty():
+        return None
+    shown = [Learning(results, usable.filter(**key), **key) for key in found.head(MAX_SHOWN).to_dicts()]
+    figures = {f"learning_{number}": each.figure() for number, each in enumerate(shown, 1)}
+    return Section("learning.html", {"shown": shown, "hidden": len(found) - len(shown)}, figures)

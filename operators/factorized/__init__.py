@@ -1,0 +1,1 @@
+"""Rewards that are a weighted sum of shared bases, with weights for each user (PReF, LoRe)."""

@@ -1,0 +1,61 @@
+"""Cross-fitting: each fold of users is served by a population that saw neither them nor their items' prompts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from forwhom.operators.digest import position
+from forwhom.operators.factorized.features import Features, prompt_hashes
+from forwhom.operators.factorized.population import Choices
+
+MIN_USERS = 3  # with fewer there is no population to speak of
+PAIRS_PER_USER = 20  # where the limit on pairs is tight, users are sampled so that each may keep this many
+
+_USER_TURNS = pl.element().filter(pl.element().struct.field("role") == "user").struct.field("content")
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """What one shard sends to the driver."""
+
+    choices: Choices
+    tested: pl.DataFrame  # fold and prompt: the hash of each user turn of an item
+    has_choices: bool  # whether or not they were sampled and usable
+
+
+@dataclass(frozen=True)
+class Folds:
+    count: int
+    seed: int
+
+    def assign(self, items: pl.DataFrame) -> pl.DataFrame:
+        """Adds `draw` and `fold`. `user_hash` would not do: shards and `max_users` take ranges of it."""
+        draws = {user: position("factorized", str(self.seed), user) for user in items["user_id"].unique()}
+        draw = pl.col("user_id").replace_strict(draws, return_dtype=pl.UInt64) if draws else pl.lit(0, pl.UInt64)
+        return items.with_columns(draw=draw, fold=draw % self.count)
+
+    def gather(self, features: Features, dataset_users: int, max_pairs: int) -> Gathered:
+        """All shards together give about `max_pairs` at most, and the same ones however the users are sharded."""
+        items = self.assign(features.items)
+        users = min(dataset_users, max_pairs // PAIRS_PER_USER)
+        sampled = items.select("draw", "profile_id").unique().filter(pl.col("draw") / 2.0**64 <= users / dataset_users)
+        key = ["draw", "content_id", "winner"]
+        pairs = sampled.join(features.choices.filter(pl.col("problem").is_null()), on="profile_id").unique(key)
+        pairs = pairs.sort(key).filter(pl.int_range(pl.len()).over("draw") < max_pairs // users)
+        choices = Choices(pairs["draw"].to_numpy(), pairs["prompt_hash"].to_numpy(), features.differences(pairs))
+        turns = items.select("fold", turn=pl.col("prompt").list.eval(_USER_TURNS)).explode("turn").drop_nulls().unique()
+        tested = turns.select("fold", prompt=prompt_hashes(turns["turn"]))
+        return Gathered(choices, tested, not features.choices.is_empty())
+
+    def training_choices(self, parts: Sequence[Gathered], fold: int) -> Choices | None:
+        """Sorted by user. None if too few users are left."""
+        tested = pl.concat(part.tested.filter(fold=fold) for part in parts)["prompt"].to_numpy()
+        gathered = [part.choices for part in parts]
+        allowed = [each[(each.user % self.count != fold) & ~np.isin(each.prompt, tested)] for each in gathered]
+        allowed = [each for each in allowed if len(each.user)]
+        if sum(len(np.unique(each.user)) for each in allowed) < MIN_USERS:
+            return None
+        joined = Choices(*map(np.concatenate, zip(*(vars(each).values() for each in allowed), strict=True)))
+        return joined[np.argsort(joined.user, kind="stable")]
