@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from threading import Lock
 from typing import Any
 
@@ -19,12 +18,39 @@ _ONE_SUSPECT_AT_A_TIME = Lock()
 
 
 @dataclass(frozen=True)
+class Route:
+    operation: str
+    handle: Any  # Serve's, of the replicas that run it
+
+    def ask(self, items: Sequence[Item]) -> list[Any]:
+        parts = [items[start : start + ITEMS_IN_A_CALL] for start in range(0, len(items), ITEMS_IN_A_CALL)]
+        threads = ThreadPoolExecutor(CALLS_AT_ONCE)
+        try:
+            return [result for reply in threads.map(self._call, parts) for result in reply]
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    def _call(self, items: Sequence[Item]) -> list[Any]:
+        """A replica that dies takes a whole batch with it. Each call then goes again alone, so only the cause fails."""
+        from ray.exceptions import RayActorError
+
+        try:
+            return self.handle.together.remote((self.operation, items)).result(timeout_s=TIMEOUT_SECONDS)
+        except RayActorError:
+            pass
+        with _ONE_SUSPECT_AT_A_TIME:
+            try:
+                return self.handle.alone.remote((self.operation, items)).result(timeout_s=TIMEOUT_SECONDS)
+            except RayActorError:
+                return [Scored(status.FAILED, error="The model's process died twice on this request.")] * len(items)
+
+
+@dataclass(frozen=True)
 class RewardClient:
     """It can be pickled, and shared among threads."""
 
-    application: str  # its name in Ray Serve
-    models: Mapping[str, Any]  # Serve's handles
-    contexts: Mapping[str, Any]
+    models: Mapping[str, Route]
+    contexts: Mapping[str, Route]
 
     def score(self, model: str, items: Sequence[Item]) -> list[list[float] | None]:
         """Each item's score per response, or None where it has none. `results` says why."""
@@ -32,37 +58,19 @@ class RewardClient:
 
     def results(self, model: str, items: Sequence[Item], context: str | None = None) -> list[Scored]:
         """With a `context`, each profile is all that is known of the user, and the context picks what is shown."""
-        told = _ask(self.contexts, "context", context, items) if context else items
-        scored = iter(_ask(self.models, "model", model, [item for item in told if isinstance(item, Item)]))
+        if model not in self.models:
+            raise InputError(f"The model '{model}' is not served. {suggest(model, self.models)}")
+        told = self.contexts[context].ask(items) if context else items
+        scored = iter(self.models[model].ask([item for item in told if isinstance(item, Item)]))
         return [next(scored) if isinstance(item, Item) else item for item in told]
 
+    def is_healthy(self) -> bool:
+        """Whether each model and context has a running replica."""
+        from ray import serve
 
-def operation_name(kind: str, name: str) -> str:
-    return f"{kind} {name}"
-
-
-def _ask(handles: Mapping[str, Any], kind: str, name: str, items: Sequence[Item]) -> list[Any]:
-    if name not in handles:
-        raise InputError(f"The {kind} '{name}' is not served. {suggest(name, handles)}")
-    parts = [items[start : start + ITEMS_IN_A_CALL] for start in range(0, len(items), ITEMS_IN_A_CALL)]
-    threads = ThreadPoolExecutor(CALLS_AT_ONCE)
-    try:
-        replies = threads.map(partial(_call, handles[name], operation_name(kind, name)), parts)
-        return [result for reply in replies for result in reply]
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
-
-
-def _call(handle: Any, operation: str, items: Sequence[Item]) -> list[Any]:
-    """A replica that dies takes a whole batch with it. Each call then goes again alone, so only the cause fails."""
-    from ray.exceptions import RayActorError
-
-    try:
-        return handle.together.remote((operation, items)).result(timeout_s=TIMEOUT_SECONDS)
-    except RayActorError:
-        pass
-    with _ONE_SUSPECT_AT_A_TIME:
-        try:
-            return handle.alone.remote((operation, items)).result(timeout_s=TIMEOUT_SECONDS)
-        except RayActorError:
-            return [Scored(status.FAILED, error="The model's process died twice on this request.")] * len(items)
+        running = {
+            name
+            for name, application in serve.status().applications.items()
+            if any(deployment.replica_states.get("RUNNING") for deployment in application.deployments.values())
+        }
+        return all(route.handle.app_name in running for route in [*self.models.values(), *self.contexts.values()])

@@ -13,8 +13,10 @@ from forwhom.operators.contexts import Context
 from forwhom.operators.contexts.profiles import ProfileTable, open_batch
 from forwhom.operators.digest import digest, position
 from forwhom.operators.engines.request import Engine, EngineSpec, Profile
+from forwhom.operators.errors import InputError
 from forwhom.operators.rounds import CASE_COLUMNS, NO_PROFILE, Batch, Steps
 from forwhom.operators.schema import COMPARISON, HISTORY, ITEMS
+from forwhom.operators.scorers import Scorer
 from forwhom.operators.sources import values
 from forwhom.pipeline.actor import as_row, describe
 from forwhom.pipeline.cache import SCHEMA
@@ -26,8 +28,13 @@ Engines = Mapping[str, Engine]  # by fingerprint
 CASES = pl.Schema({name: ITEMS[name] for name in CASE_COLUMNS})
 
 
+class NotAReward(InputError):
+    """A scorer that works in a run, and cannot be served."""
+
+
 @dataclass(frozen=True)
 class Operation:
+    name: str  # as in the config: models.NAME
     steps: Steps
 
     @property
@@ -59,6 +66,19 @@ class Scoring(Operation):
 
     fitted: Any = None
 
+    @classmethod
+    def of(cls, name: str, scorer: Scorer, fitted: Any = None) -> "Scoring":
+        where = f"models.{name}"
+        if not scorer.scores_alone:
+            why = "it gives no score to a response on its own, as a judge does only with pointwise: true"
+        elif (steps := _steps(where, scorer)).fit and fitted is None:
+            why = "it first has to learn from a whole dataset"
+        elif any(round_.grades for round_ in steps.rounds):
+            why = "it needs the answer key"
+        else:
+            return cls(where, steps, fitted)
+        raise NotAReward(f"{where} cannot be served: {why}.")
+
     def _run(self, engines: Engines, items: Sequence[Item]) -> list[Scored]:
         table = ProfileTable()
         profile_ids = {
@@ -78,13 +98,18 @@ class Telling(Operation):
 
     context: Context
 
+    @classmethod
+    def of(cls, name: str, context: Context) -> "Telling":
+        where = f"context_options.{name}"
+        return cls(where, _steps(where, context), context)
+
     def _run(self, engines: Engines, items: Sequence[Item]) -> list[Item | Scored]:
         # Each item is a user of its own, so that what it is shown cannot depend on others' requests.
         cases = _cases([replace(item, user_id=None) for item in items]).with_columns(history_id="item_id")
-        given = {str(number): item.profile or Profile() for number, item in enumerate(items)}
+        given = {_own_id(number): item.profile or Profile() for number, item in enumerate(items)}
         personas = pl.Series([profile.persona for profile in given.values()], dtype=pl.String)
         users = pl.DataFrame({"user_id": list(given), "persona": personas})
-        held = [{"history_id": number, "entries": profile.history} for number, profile in given.items()]
+        held = [{"history_id": key, "entries": profile.history} for key, profile in given.items()]
         shown = held if "history" in self.context.shows else []
         histories = pl.DataFrame(pa.Table.from_pylist(shown, HISTORY.to_frame().to_arrow().schema))
         batch = self._finished(engines, open_batch(self.context, cases, users, histories, donors=None))
@@ -97,13 +122,26 @@ class Telling(Operation):
         return _each(items, batch.cases.select("item_id", "status", "prompt", "profile_id"), told)
 
 
+def _steps(where: str, operator: Scorer | Context) -> Steps:
+    try:
+        return operator.steps()
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from error
+
+
+def _own_id(number: int) -> str:
+    """No id in a dataset starts with a space, so a fitted scorer cannot take it for one that it knows."""
+    return f" {number}"
+
+
 def _cases(items: Sequence[Item]) -> pl.LazyFrame:
     rows = []
     for number, item in enumerate(items):
         turns = [(turn["role"], turn["content"]) for turn in item.prompt]
-        user_id = item.user_id or str(number)
+        item_id = _own_id(number)
+        user_id = item.user_id or item_id
         content_id = digest(digest(*(part for turn in turns for part in turn)), *item.responses)
-        rows.append((str(number), user_id, position(user_id), turns, values.thread(turns), item.responses, content_id))
+        rows.append((item_id, user_id, position(user_id), turns, values.thread(turns), item.responses, content_id))
     named = [dict(zip(CASES, row, strict=True)) for row in rows]
     cases = pl.DataFrame(pa.Table.from_pylist(named, CASES.to_frame().to_arrow().schema))
     return cases.lazy().with_columns(question=pl.lit(COMPARISON))
@@ -121,7 +159,7 @@ def _replies(spec: EngineSpec, engines: Engines, asked: pl.LazyFrame, profiles: 
 def _each(items: Sequence[Item], cases: pl.LazyFrame, result: Callable[[Item, Mapping[str, Any]], Any]) -> list[Any]:
     """Steps may reorder their cases."""
     by_id = {case["item_id"]: case for case in cases.collect().iter_rows(named=True)}
-    found = [(item, by_id[str(number)]) for number, item in enumerate(items)]
+    found = [(item, by_id[_own_id(number)]) for number, item in enumerate(items)]
     return [result(item, case) if case["status"] == status.OK else Scored(case["status"]) for item, case in found]
 
 

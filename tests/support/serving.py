@@ -1,0 +1,38 @@
+"""Scorers that some requests break, and a plain HTTP caller."""
+
+import json
+import os
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+from support.scorers import checksum
+
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def touchy(requests, log=None, seconds=0.0):
+    """Scores by checksum, unless a response tells it how to fail. Logs the size of each batch."""
+    said = {text for request in requests for text in request.candidates}
+    if log:
+        with Path(log).open("a") as file:
+            print(len(requests), file=file)
+    time.sleep(seconds)
+    if "exit" in said:
+        os._exit(1)
+    if "raise" in said:
+        raise RuntimeError("the head fell off")
+    scores = [[float("nan") if text == "nan" else checksum(one, text) for text in one.candidates] for one in requests]
+    return [None if "none" in request.candidates else own for request, own in zip(requests, scores, strict=True)]
+
+
+def call(url, body=None, headers=()):
+    """The status code and the JSON of the reply. A body that is not bytes or chunks is sent as JSON."""
+    data = json.dumps(body).encode() if isinstance(body, dict | list) else body
+    request = urllib.request.Request(url, data, {"Content-Type": "application/json", **dict(headers)})
+    try:
+        with DIRECT.open(request, timeout=120) as reply:
+            return reply.status, json.load(reply)
+    except urllib.error.HTTPError as error:
+        return error.code, json.load(error)
