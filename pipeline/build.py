@@ -37,13 +37,13 @@ NAME = "The build"
 @dataclass(kw_only=True)
 class _Places:
     data: dict[str, Any]
-    output: str = "benchmarks/latest"
+    output: str = "builds/latest"
     cache: str = DEFAULT_CACHE
     ray: RayConfig = field(default_factory=RayConfig)
 
 
 def build(config: ConfigSource, overrides: Sequence[str], show_progress: bool) -> Build:
-    places, builder, source = _read_config(config, overrides)
+    places, builder, source = read_config(config, overrides)
     output, lasting = Folder.at(places.output), Folder.at(places.cache)
     check_replaceable(output)
     work_folder = output / WORK / uuid4().hex
@@ -78,7 +78,7 @@ def review(build: str | Path, sheet: str | Path) -> pl.DataFrame:
     return sample.agreement(read_rows(built.folder, CHECKS), str(sheet))
 
 
-def _read_config(config: ConfigSource, overrides: Sequence[str]) -> tuple[_Places, Builder, Source]:
+def read_config(config: ConfigSource, overrides: Sequence[str]) -> tuple[_Places, Builder, Source]:
     settings = read_settings(config, overrides)
     with settings.blamed():
         values = {"kind": next(iter(BUILDERS)), **settings.values}

@@ -68,8 +68,12 @@ def read_settings(source: ConfigSource, overrides: Sequence[str] = ()) -> Settin
 
 
 def _apply(written: DictConfig, override: str) -> None:
+    section, _, rest = override.partition(".")
+    # The dot in a name such as qwen3-0.6b is no step in the path.
+    names = map(str, written[section] if isinstance(written.get(section), DictConfig) else ())
+    name = max((name for name in names if re.match(rf"{re.escape(name)}[.=]", rest)), key=len, default="")
     try:
-        written.merge_with_dotlist([override])
+        written.merge_with_dotlist([override.replace(f".{name}", "." + name.replace(".", "\\."), 1)])
     except (TypeError, ValueError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"The override of {override.partition('=')[0]} does not fit the config: {reason}") from error

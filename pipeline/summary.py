@@ -54,7 +54,7 @@ def _scores(views: list[Board]) -> Iterator[RenderableType]:
                 cell = view.cells[row["model"]]
                 item_mean = number(cell["item_mean"]) if cell["items"] == row["items"] else MISSING
                 figures = [number(row["user_mean"]), interval(row["low"], row["high"]), item_mean, whole(row["users"])]
-                table.add_row(*map(_plain, [row["model"], view.context, *figures]))
+                table.add_row(*map(_plain, [row["model"], view.shown_context, *figures]))
         yield from (table, "")
     yield from _more(len(views[0].ranking) - MAX_MODELS, "models")
     yield from _more(len(views) - len(shown), "leaderboards")

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from forwhom.operators.analysis.tables import SPLIT
-from forwhom.pipeline.manifest import DatasetRecord
+from forwhom.pipeline.manifest import DatasetRecord, Manifest
 from forwhom.pipeline.results import Results
 
 Row = dict[str, Any]
@@ -25,7 +25,11 @@ class Board:
 
     @property
     def title(self) -> str:
-        return f"{self.dataset} · {self.context} · {self.metric}"
+        return f"{self.dataset} · {self.shown_context} · {self.metric}"
+
+    @property
+    def shown_context(self) -> str:
+        return shown_context(self.results.manifest, self.context)
 
     @property
     def data(self) -> DatasetRecord:
@@ -115,12 +119,16 @@ class Board:
         return credible.sort("q_value", "rank", "model").collect().to_dicts()
 
 
+def shown_context(manifest: Manifest, context: str) -> str:
+    return f"{context} (upper bound)" if context in manifest.upper_bounds else context
+
+
 def boards(results: Results) -> list[Board]:
     """Every view that has results: the primary first, then headline metrics, with controls last."""
     manifest, primary = results.manifest, results.primary
     scored = results.metrics.filter(~pl.col("failed"), pl.col("items") > 0, pl.col("step").is_null())
     usable = set(scored.select("dataset", "context", "metric").iter_rows())
-    contexts = sorted(manifest.contexts, key=lambda context: manifest.contexts[context] is None)
+    contexts = sorted(manifest.contexts, key=lambda one: (one in manifest.upper_bounds, manifest.contexts[one] is None))
     everything = [
         Board(results, dataset, context, metric)
         for dataset, record in manifest.datasets.items()

@@ -1,14 +1,16 @@
 """What a run cannot show, and what it left out."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import polars as pl
 
 from forwhom.operators import status
 from forwhom.operators.analysis.tables import CELL_KEY
+from forwhom.operators.scorers.judge import ORDER_FLIP
 from forwhom.operators.sources import intake
 from forwhom.pipeline.report.board import Board, Row
-from forwhom.pipeline.report.wording import counted, listed, number
+from forwhom.pipeline.report.wording import counted, listed, number, percent
 from forwhom.pipeline.results import Results
 
 FEW_USERS = 30  # the intervals' coverage is known from here up
@@ -58,7 +60,10 @@ def limits(board: Board) -> Iterator[str]:
     most = max(board.cells[name]["items"] for name in board.models if not board.cells[name]["incomplete"])
     if board.ranking and (shared := board.ranking[0]["items"]) < most:
         yield f"The ranking uses the {counted(shared, 'item')} that every model scored; some scored up to {most:,}."
-    if not board.controls and set(board.results.manifest.contexts) != {"none"}:
+    if flips := _order_flips(board):
+        yield f"Share of items on which a judge's verdict changed with the order of the answers: {listed(flips)}."
+    manifest = board.results.manifest
+    if not board.controls and set(manifest.contexts) - {"none", *manifest.upper_bounds}:
         yield "No context could be compared with its control, so personalization is untested: any extra text may help."
 
 
@@ -96,7 +101,16 @@ def _count_statuses(results: Results, cells: pl.DataFrame, statuses: Sequence[st
 
 
 def notes(results: Results) -> list[str]:
-    return [f"{name}: {dataset.note}" for name, dataset in results.manifest.datasets.items() if dataset.note]
+    manifest = results.manifest
+    return [
+        *(f"{name}: {dataset.note}" for name, dataset in manifest.datasets.items() if dataset.note),
+        *(f"{name} shows models the answer key. Its figures are an upper bound." for name in manifest.upper_bounds),
+    ]
+
+
+def _order_flips(board: Board) -> list[str]:
+    cells = replace(board, metric=ORDER_FLIP).cells.items()
+    return [f"{name} {percent(cell['item_mean'])}" for name, cell in cells if cell["items"] and not cell["failed"]]
 
 
 def _constant_models(board: Board) -> list[str]:

@@ -68,7 +68,7 @@ def controls(board: Board) -> str | None:
 def contexts(board: Board) -> str | None:
     rows = board.contrasts("context")
     means = {"with": _column(rows, number, "mean_a"), "without": _column(rows, number, "mean_b")}
-    return _contrasts(board, rows, [row["model_a"] for row in rows], f"{board.context} minus none", means)
+    return _contrasts(board, rows, [row["model_a"] for row in rows], f"{board.shown_context} minus none", means)
 
 
 def models(board: Board) -> str | None:

@@ -43,7 +43,7 @@ def data_needed(contrast: Row) -> str:
 
 def _leader(board: Board) -> str:
     where = f"on {board.dataset}" + (
-        f" with context {board.context}" if len(board.results.manifest.contexts) > 1 else ""
+        f" with context {board.shown_context}" if len(board.results.manifest.contexts) > 1 else ""
     )
     if not board.ranking:
         why = "no item was scored by all models" if board.models else "no model has results"

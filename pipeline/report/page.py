@@ -10,7 +10,7 @@ from forwhom.operators.analysis.tables import BETTER, MIN_SYSTEM_VOTES, WORSE
 from forwhom.operators.schema import CELL
 from forwhom.pipeline.comparison import prose
 from forwhom.pipeline.report import caveats, figures, wording
-from forwhom.pipeline.report.board import CREDIBLE, Board, Row, boards
+from forwhom.pipeline.report.board import CREDIBLE, Board, Row, boards, shown_context
 from forwhom.pipeline.report.drill_down import DrillDown
 from forwhom.pipeline.report.findings import findings, named_users, segment_name
 from forwhom.pipeline.report.sections import SECTIONS
@@ -33,6 +33,7 @@ _templates = Environment(
 _templates.globals |= {
     "w": wording,
     "prose": prose,
+    "shown_context": shown_context,
     "named_users": named_users,
     "segment_name": segment_name,
 }

@@ -1,7 +1,12 @@
+from pathlib import Path
+
 import polars as pl
 import pytest
+from rich.console import Console
 
 import forwhom
+from forwhom.pipeline.config import load_config
+from forwhom.pipeline.summary import summary
 from support.jobs import config, pairs, plugin
 from support.scorers import recorded
 from support.speakers import speaker
@@ -101,3 +106,47 @@ def test_the_planner_plans_once_for_all_models_and_only_the_oracle_shows_the_key
     seen = [seen["text"] for seen in recorded(tmp_path / "judge")]
     assert sum(CANARY in text for text in seen) == 2 * 11
     assert not any("likes a walk" in text for text in seen)
+    console = Console(record=True, width=200)
+    console.print(summary(results))
+    for shown in (Path(results.report).read_text(), console.export_text()):
+        assert "oracle (upper bound)" in shown and "with context planner" in shown
+
+
+def test_the_benchmarks_preset_follows_the_authors_protocol_on_the_hubs_layout(tmp_path):
+    """The rows are made up. Scripted and small models stand in for the preset's."""
+    posts = [f"My {thing} needs fixing." for thing in "bike roof car door sink lamp fence gate oven desk".split()]  # noqa: SIM905
+    posts += ["I drink tea all day.", "Tea is my favourite drink."]
+    aspect = {"aspect": CANARY, "evidence": CANARY, "reason": CANARY}
+    for subset in ("Art_and_Entertainment", "Lifestyle_and_Personal_Development", "Society_and_Culture"):
+        rows = [
+            {"id": f"{subset}{row}", "question": f"What to drink in {subset} {row}?", "category": "food"}
+            | {"profile": [{"id": "p", "category": "c", "text": f"{text} {subset}{row}"} for text in posts[::-1]]}
+            | {"rubric_aspects": [aspect], "narrative": CANARY, "chosen": "tea", "rejected": "ale"}
+            for row in range(2)
+        ]
+        pl.DataFrame(rows).write_parquet(tmp_path / "hub" / subset / "test-00000-of-00001.parquet", mkdir=True)
+    (tmp_path / "hub" / "README.md").write_text("A data card.")
+    preset = load_config("personalized-rewardbench")
+    readers = [preset.definitions[name] for name in ("retrieved", "planner")]
+    assert {(reader.k, reader.embeddings) for reader in readers} == {(10, "facebook/contriever-msmarco")}
+    results = forwhom.run(
+        "personalized-rewardbench",
+        f"data.personalized_rewardbench.path={tmp_path}/hub",
+        *(f"{place}={tmp_path}/{place}" for place in ("output", "cache")),
+        *(f"models.{name}=null" for name, kind in preset.kinds.items() if kind == "reward"),
+        *(
+            f"context_options.{name}.embeddings=sentence-transformers/all-MiniLM-L6-v2"
+            for name in ("retrieved", "planner")
+        ),
+        *(f"{entry}.engine=support.speakers:attentive" for entry in ("models.judge", "context_options.planner")),
+        f"models.judge.options.log={tmp_path}/judge",
+        "mlflow.enabled=false",
+    )
+    assert not results.failures
+    asked = recorded(tmp_path / "judge")
+    with_posts = [seen["text"] for seen in asked if "I wrote" in seen["text"]]
+    assert {(text.count("I wrote"), "favourite drink" in text) for text in with_posts} == {(10, True)}
+    assert len(with_posts) == 2 * 6  # one order, under the context and its control
+    assert all("Reason in at most 100 words" in seen["text"] and CANARY not in seen["text"] for seen in asked)
+    assert figure(results, "judge", "retrieved", "personalized_rewardbench") == 1
+    assert (figure(results, "longest"), figure(results, "longest", metric="personalized_rewardbench")) == (0.5, 0)

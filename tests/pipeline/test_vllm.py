@@ -105,8 +105,9 @@ def test_in_process_it_equals_transformers_and_leaves_no_process(tmp_path, rewar
     for model in ("judge", "reasons", "rater"):
         assert scores(found, model) == pytest.approx(scores(expected, model), abs=1e-3)
     assert texts(found, "reply") == texts(expected, "reply")
-    # With the prefix cache, the long history is not computed for each of its six rows.
-    assert found.manifest.models["reward"].usage["tokens"] < 2 * expected.manifest.models["reward"].usage["tokens"]
+    # The prefix cache spares five of the long history's six rows at least its whole blocks.
+    uncached = forwhom.check(f"{found.folder}/config.yaml", "models.reward.dtype=bfloat16").stages.filter(name="reward")
+    assert found.manifest.models["reward"].usage["tokens"] <= uncached["tokens"].item() - 5 * 256
     wait_for(lambda: not any(map(_holds_vllm, psutil.Process().children(recursive=True))), 30)
 
 
