@@ -1,0 +1,44 @@
+"""Drawn personas as the rows of a `users` file."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import orjson
+import polars as pl
+
+from forwhom.operators.errors import InputError
+from forwhom.operators.personas.persona import Part
+
+WHERE = "\0where"  # no field has this name
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a model is told of a persona."""
+
+    fields: Sequence[str] | None = None  # names or patterns
+    labels: Mapping[str, str] | None = None  # what to call each field
+
+
+def user_rows(description: Description, part: Part, places: Collection[int]) -> pl.DataFrame:
+    rows = []
+    for persona in part.personas(places):
+        history = persona.history
+        if not isinstance(history, str | None):
+            history = orjson.dumps(history, default=str).decode()
+        text = persona.describe(description.fields, description.labels)
+        rows.append(persona.fields | {"user_id": persona.user_id, "persona": text, "history": history})
+        rows[-1][WHERE] = persona.where
+    return pl.DataFrame(rows, dict.fromkeys({name for row in rows for name in row}, pl.String))
+
+
+def joined(parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """One row a persona, with rows and columns in an order that the files do not decide."""
+    users = pl.concat(parts, how="diagonal")
+    first = ["user_id", "persona", *["history"] * bool(users["history"].count())]
+    fields = sorted(set(users.columns) - {*first, "history", WHERE})
+    repeats = users.filter(pl.col("user_id").is_duplicated()).unique([*first, *fields]).sort("user_id", WHERE)
+    if (clashes := repeats.filter(pl.col("user_id").is_duplicated())).height:
+        one, other = clashes[WHERE].head(2)
+        raise InputError(f"{other}: the id '{clashes['user_id'][0]}' is also that of a different record, at {one}.")
+    return users.unique("user_id").sort("user_id").select(users[name] for name in (*first, *fields))
