@@ -35,6 +35,7 @@ _STATUSES = {
     status.NOT_FINITE: "not a number",
     status.REFUSED: "refused",
     status.FAILED: "failed",
+    status.UNTRAINED: "too few other users to learn from",
 }
 
 
