@@ -3,9 +3,9 @@
 Each function imports what it needs, so that `import forwhom` is instant.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from forwhom.operators.errors import InputError
 
@@ -16,13 +16,28 @@ if TYPE_CHECKING:
 
     from forwhom.pipeline.build_folder import Build
     from forwhom.pipeline.check import Checked
+    from forwhom.pipeline.cohort import Cohort
     from forwhom.pipeline.comparison import Comparison
     from forwhom.pipeline.results import Results
     from forwhom.pipeline.serve.server import Server
     from forwhom.pipeline.settings import ConfigSource
     from forwhom.pipeline.submit import Submitted
 
-__all__ = ["InputError", "analyze", "build", "check", "compare", "load", "report", "review", "run", "serve", "submit"]
+__all__ = [
+    "InputError",
+    "analyze",
+    "build",
+    "check",
+    "cohort",
+    "compare",
+    "load",
+    "probe",
+    "report",
+    "review",
+    "run",
+    "serve",
+    "submit",
+]
 
 DEFAULT_CACHE = ".forwhom/cache"
 DEFAULT_HOST, DEFAULT_PORT, DEFAULT_REQUEST_MB = "127.0.0.1", 8000, 8.0
@@ -34,6 +49,14 @@ def run(config: "ConfigSource", *overrides: str, progress: bool = False) -> "Res
     from forwhom.pipeline.run import run
 
     return run(load_config(config, overrides), progress)
+
+
+def probe(run: str | Path, *overrides: str, config: "ConfigSource | None" = None, progress: bool = False) -> "Results":
+    """Add probes to a finished run, whose scores stay. `config` has the `probes:` section; by default the run's own."""
+    from forwhom.pipeline.probes.attach import attached_config
+    from forwhom.pipeline.run import run as run_config
+
+    return run_config(attached_config(str(run), config, overrides), progress, attach=True)
 
 
 def check(config: "ConfigSource", *overrides: str) -> "Checked":
@@ -98,6 +121,27 @@ def review(build: str | Path, sheet: str | Path) -> "pl.DataFrame":
     from forwhom.pipeline.build import review
 
     return review(build, sheet)
+
+
+def cohort(
+    population: str | Path,
+    output: str | Path,
+    *,
+    size: int,
+    seed: int = 0,
+    where: Mapping[str, Any] | None = None,
+    stratify: Sequence[str] = (),
+    balanced: bool = False,
+    fields: Sequence[str] | None = None,
+    labels: str | None = None,
+    codebook: str | None = None,
+    id_column: str | None = None,
+) -> "Cohort":
+    """Draw a seeded cohort of personas into a file that any source takes as `users`."""
+    from forwhom.pipeline.cohort import Draw, draw_cohort
+
+    draw = Draw.of(size, seed, where, stratify, balanced)
+    return draw_cohort(str(population), str(output), draw, fields, labels, codebook, id_column)
 
 
 def serve(

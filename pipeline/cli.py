@@ -37,6 +37,16 @@ def run(config: ConfigName, overrides: Overrides = None) -> None:
 
 
 @app.command()
+def probe(
+    run: Annotated[str, typer.Argument(help="A finished run's folder.")],
+    overrides: Overrides = None,
+    config: Annotated[str | None, typer.Option(help="A YAML file or preset, of which `probes:` is used.")] = None,
+) -> None:
+    """Add Best-of-N or PPO to a finished run, without scoring it again."""
+    finish(forwhom.probe(run, *overrides or (), config=config, progress=True))
+
+
+@app.command()
 def check(config: ConfigName, overrides: Overrides = None) -> None:
     """Validate a config and its data, and print the work and resources. Loads no weights."""
     from forwhom.pipeline.terminal import print_frame
@@ -102,6 +112,41 @@ def review(
     from forwhom.pipeline.terminal import print_frame
 
     print_frame(forwhom.review(build, sheet))
+
+
+@app.command()
+def cohort(
+    population: Annotated[str, typer.Argument(help="Persona records: tables, MatrAIx YAML or packed Parquet.")],
+    output: Annotated[str, typer.Option(help="The .parquet, .jsonl or .csv file to write.")],
+    size: Annotated[int, typer.Option(help="How many personas to draw.")],
+    seed: int = 0,
+    where: Annotated[list[str] | None, typer.Option(metavar="FIELD=LABEL", help="A filter; repeat for more.")] = None,
+    stratify: Annotated[list[str] | None, typer.Option(help="A field to draw within; repeat for more.")] = None,
+    balanced: Annotated[bool, typer.Option("--balanced", help="As many from each stratum.")] = False,
+    field: Annotated[list[str] | None, typer.Option(help="A field or pattern to describe; by default all.")] = None,
+    labels: Annotated[str | None, typer.Option(help="A dimensions.json, for readable field names.")] = None,
+    codebook: Annotated[str | None, typer.Option(help="Of packed records; by default the one beside them.")] = None,
+    id_column: Annotated[str | None, typer.Option(help="By default user_id, persona_id, id or uuid.")] = None,
+) -> None:
+    """Draw a seeded cohort of personas into a file that any source takes as `users`."""
+    from forwhom.pipeline.cohort import parse_filters
+    from forwhom.pipeline.terminal import print_frame
+
+    drawn = forwhom.cohort(
+        population,
+        output,
+        size=size,
+        seed=seed,
+        where=parse_filters(where or ()),
+        stratify=stratify or (),
+        balanced=balanced,
+        fields=field,
+        labels=labels,
+        codebook=codebook,
+        id_column=id_column,
+    )
+    print_frame(drawn.strata)
+    typer.echo(drawn.summary)
 
 
 @app.command()

@@ -11,6 +11,7 @@ from forwhom.pipeline.comparison import Comparison, prose
 from forwhom.pipeline.report.board import Board, boards
 from forwhom.pipeline.report.caveats import left_out, limits, notes
 from forwhom.pipeline.report.findings import findings
+from forwhom.pipeline.report.sections import probes
 from forwhom.pipeline.report.wording import MISSING, interval, number, printable, shortened, signed, whole
 from forwhom.pipeline.results import Results
 
@@ -23,9 +24,15 @@ MAX_REMARKS = 4
 def summary(results: Results) -> RenderableType:
     views = boards(results)
     primary = views[0]
-    parts: list[RenderableType] = [*_scores(views), *_controls(primary)]
-    for heading, paragraph in findings(primary).items():
-        parts += [Text.assemble((f"{heading}? ", "bold"), printable(paragraph)), ""]
+    parts: list[RenderableType] = []
+    if measured := [view for view in views if not view.is_simulated]:
+        parts += [*_scores(measured), *_controls(measured[0])]
+    firsts = {view.dataset: view for view in reversed(views)}
+    for board in [primary, *(view for view in firsts.values() if view.is_simulated and view is not primary)]:
+        for heading, paragraph in findings(board).items():
+            parts += [Text.assemble((f"{heading}? ", "bold"), printable(paragraph)), ""]
+    for sentence in probes.sentences(results):
+        parts += [Text(printable(sentence)), ""]
     parts += _remarks([*notes(results), *limits(primary)], "dim")
     parts += _remarks(list(left_out(results)), "dim")
     if results.comparison:

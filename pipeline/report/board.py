@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from forwhom.operators.analysis.tables import SPLIT
+from forwhom.operators.metrics.simulated import is_simulated
 from forwhom.pipeline.manifest import DatasetRecord, Manifest
 from forwhom.pipeline.results import Results
 
@@ -38,6 +39,11 @@ class Board:
     @property
     def is_headline(self) -> bool:
         return self.metric == self.data.metrics[0]
+
+    @property
+    def is_simulated(self) -> bool:
+        """It then holds predictions: no model leads, and no response is the right one."""
+        return is_simulated(self.metric)
 
     def scan(self, table: str) -> pl.LazyFrame:
         """The rows of a table that is keyed by cell or by leaderboard."""

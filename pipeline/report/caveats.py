@@ -51,9 +51,9 @@ def limits(board: Board) -> Iterator[str]:
         yield "Each user has one item, so single users cannot be told apart from noise. Segments can still be compared."
     if board.data.has_users and 1 < leader["users"] < FEW_USERS:
         yield f"With only {leader['users']} users, the intervals are rough."
-    if len(board.models) == 1:
+    if len(board.models) == 1 and not board.is_simulated:
         yield "Only one model has results, so there is no ranking, and no contrast between models."
-    if constant := _constant_models(board):
+    if not board.is_simulated and (constant := _constant_models(board)):
         yield f"Every value is the same for {listed(constant)}, so nothing there tells users or items apart."
     if leader["shared_prompts"] and 2 * leader["prompts"] <= leader["items"]:
         prompts = counted(leader["prompts"], "prompt")

@@ -2,11 +2,14 @@
 
 from forwhom.operators.analysis.tables import BETTER, EQUIVALENT, SPLIT, WORSE
 from forwhom.pipeline.report.board import Board, Row
+from forwhom.pipeline.report.predicted import predicted_findings
 from forwhom.pipeline.report.wording import counted, estimate, listed, number, shortened
 
 
 def findings(board: Board) -> dict[str, str]:
     """A short paragraph under each heading that the run can speak to."""
+    if board.is_simulated:
+        return predicted_findings(board)
     paragraphs = {
         "Who leads": [_leader(board), _unranked(board), _against_length(board)],
         "Is personalization real": [_personalization(board), _against_no_context(board)],

@@ -61,6 +61,11 @@ class View:
         self.board = board
         self.findings = findings(board)
         self.limits = list(caveats.limits(board))
+        self.figures: dict[str, str] = {}
+        self.control_close_ups: list[CloseUp] = []
+        self.model_close_ups: list[CloseUp] = []
+        if board.is_simulated:
+            return
         self.figures = {draw.__name__: figure for draw in _FIGURES if (figure := draw(board))}
         self.routing = board.scan("routing").drop_nulls("gain").collect().to_dicts()
         self.control_close_ups = self._close_ups(board.contrasts("control")[:1])
@@ -97,7 +102,7 @@ class Report:
             primary.cells[name]["user_mean"] is not None for name in primary.models
         )
         self._sections = [section for make in SECTIONS if (section := make(results))]
-        self._drill_down = DrillDown(primary) if per_user else None
+        self._drill_down = DrillDown(primary) if per_user and not primary.is_simulated else None
 
     @property
     def figures(self) -> dict[str, str]:
