@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from forwhom.operators.engines.fast_layers import speed_up
 from forwhom.operators.engines.layouts import Row
 from forwhom.operators.engines.tree_forward import TreeForward
 
@@ -38,6 +39,7 @@ class TreePass:
     def __init__(self, model: Any, likelihood: bool, budget: int) -> None:
         self.model = model
         self.likelihood = likelihood
+        speed_up(model)
         self.forward = TreeForward(model, budget)
 
     @property
@@ -50,7 +52,7 @@ class TreePass:
     def compile(self) -> None:
         # A node without a C compiler then stays as it was.
         torch._dynamo.config.suppress_errors = True
-        for layer in self.model.base_model.layers:
+        for layer in self.model.base_model.layers[:-1]:  # the last has other shapes each time
             layer.compile(dynamic=True)
 
     def __call__(self, rows: Sequence[Row]) -> Tensor:

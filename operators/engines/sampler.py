@@ -11,6 +11,7 @@ from torch import Tensor
 
 from forwhom.operators.engines import prefix_tree
 from forwhom.operators.engines.decoders import StockDecoder, TreeDecoder
+from forwhom.operators.engines.fast_layers import speed_up
 from forwhom.operators.engines.language_engine import Generated, Sampling
 from forwhom.operators.engines.memory import tokens_that_fit, within_memory
 from forwhom.operators.engines.passes import fits_tree, positions_depend_on_length
@@ -26,9 +27,11 @@ class Sampler:
     """A `Backend`. It samples by temperature and top-p alone, whatever the checkpoint's generation config says."""
 
     def __init__(self, model: Any, stop_tokens: Collection[int], token_budget: int, frozen: bool = False) -> None:
-        """Only a `frozen` model, whose weights never change, reuses keys and values from one call in the next."""
+        """Only a `frozen` model, whose weights never change, has its layers reworked and keeps keys between calls."""
         self.model, self.stop_tokens, self.token_budget, self.frozen = model, stop_tokens, token_budget, frozen
         self.tree = TreeForward(model, token_budget) if fits_tree(model) else None
+        if frozen and self.tree:
+            speed_up(model)
         self.most_sequences = GPU_SEQUENCES if model.device.type == "cuda" else CPU_SEQUENCES
         self.generated = self._padded_tokens = 0
 

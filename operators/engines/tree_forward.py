@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from forwhom.operators.engines import prefix_tree, tree_attention
+from forwhom.operators.engines.fast_layers import ReadNodesOnly
 from forwhom.operators.engines.memory import tokens_that_fit
 from forwhom.operators.engines.prefix_tree import Ids, PrefixTree, common_length, shared_lengths
 
@@ -44,13 +45,14 @@ class TreeForward:
         unread = min(read for read, shared in zip(first_reads, on_first_path, strict=True) if read < shared)
         known = min(unread, common_length(self._held_ids, first))
         while known + self.budget < unread <= self.capacity:
-            self._run(PrefixTree.of([first[: known + self.budget]], known))
+            self._run(PrefixTree.of([first[: known + self.budget]], known), NO_IDS)
             known += self.budget
         tree = PrefixTree.of(sequences, known)
-        hidden = self._run(tree, observer)
+        reads = np.concatenate([path[read:] for path, read in zip(tree.paths, first_reads, strict=True)])
+        hidden = self._run(tree, np.unique(reads) - known, observer)
         return lambda nodes: hidden[torch.from_numpy(nodes - known).to(hidden.device, torch.int64)], tree
 
-    def _run(self, tree: PrefixTree, observer: Observer | None = None) -> Tensor:
+    def _run(self, tree: PrefixTree, reads: Ids, observer: Observer | None = None) -> Tensor:
         attention, layers, observe = tree_attention.TreeAttention(tree), count(), observer and observer(tree)
         last = tree.paths[-1][: self.capacity]
         kept = torch.from_numpy(last).to(self.model.device)
@@ -68,14 +70,19 @@ class TreeForward:
             return attention(query, key, value, scale)
 
         fresh = slice(tree.known, None)
-        hidden = self.layers(torch.from_numpy(tree.ids[fresh]), torch.from_numpy(tree.depths[fresh]), attend)
+        ids, depths, nodes = map(torch.from_numpy, (tree.ids[fresh], tree.depths[fresh], reads))
+        hidden = self.layers(ids, depths, attend, nodes.to(self.model.device, torch.int64))
         self._held_ids = tree.ids[last]
         return hidden
 
-    def layers(self, ids: Tensor, positions: Tensor, attend: tree_attention.Attend) -> Tensor:
+    def layers(
+        self, ids: Tensor, positions: Tensor, attend: tree_attention.Attend, reads: Tensor | None = None
+    ) -> Tensor:
         """The model is changed only for the call, so that a trainer can run it its own way."""
         self.tokens += len(ids)
         ids, positions = (tensor.to(self.model.device, torch.int64)[None] for tensor in (ids, positions))
+        if isinstance(last := self.model.base_model.layers[-1].mlp, ReadNodesOnly):
+            last.nodes = reads
         config = self.model.config
         usual, config._attn_implementation = config._attn_implementation, tree_attention.NAME
         try:

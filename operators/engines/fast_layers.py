@@ -1,0 +1,75 @@
+"""Rework the layers of a tree architecture whose weights will not change, for the same results in less time."""
+
+import platform
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+USUAL_ROWS = 1024
+
+
+class ReadNodesOnly(nn.Module):
+    """The last layer's MLP feeds no other position, so it runs only where the output is read."""
+
+    def __init__(self, mlp: nn.Module) -> None:
+        super().__init__()
+        self.mlp = mlp
+        self.nodes: Tensor | None = None  # None for all
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        if self.nodes is None:
+            return self.mlp(hidden)
+        output, nodes = torch.zeros_like(hidden), self.nodes.to(hidden.device)
+        return output.index_copy_(1, nodes, self.mlp(hidden[:, nodes])) if len(nodes) else output
+
+
+class PackedLinear(nn.Module):
+    """oneDNN on weights laid out for it once. In float32 on AMD, that is twice as fast as PyTorch's default."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), USUAL_ROWS)
+        self.bias = linear.bias
+
+    def forward(self, hidden: Tensor, activation: str = "none") -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(
+            hidden.to(self.packed.dtype), self.packed, self.bias, activation, [], ""
+        )
+
+
+class FusedMlp(nn.Module):
+    """The activation and the gating happen inside the products, which saves two trips through memory."""
+
+    def __init__(self, mlp: Any) -> None:
+        super().__init__()
+        self.gate, self.up, self.down = mlp.gate_proj, mlp.up_proj, mlp.down_proj
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        gate = self.gate(hidden, "swish")
+        return self.down(torch.ops.mkldnn._linear_pointwise.binary(hidden, gate, self.up.packed, self.up.bias, "mul"))
+
+
+def speed_up(model: Any) -> None:
+    layers = model.base_model.layers
+    if isinstance(layers[-1].mlp, ReadNodesOnly):
+        return
+    if _can_pack(model):
+        if hasattr(model, "lm_head") and type(model.lm_head) is nn.Linear:
+            model.lm_head = PackedLinear(model.lm_head)
+        for layer in layers:
+            for parent in (layer.self_attn, layer.mlp):
+                for name, child in list(parent.named_children()):
+                    if type(child) is nn.Linear:  # which one with an adapter is not
+                        setattr(parent, name, PackedLinear(child))
+            products = [getattr(layer.mlp, f"{name}_proj", None) for name in ("gate", "up")]
+            if model.config.hidden_act == "silu" and all(isinstance(each, PackedLinear) for each in products):
+                layer.mlp = FusedMlp(layer.mlp)
+    layers[-1].mlp = ReadNodesOnly(layers[-1].mlp)
+
+
+def _can_pack(model: Any) -> bool:
+    if model.device.type != "cpu" or platform.machine() != "x86_64" or not torch.backends.mkldnn.is_available():
+        return False
+    is_native = model.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return is_native or model.dtype == torch.float32
