@@ -4,9 +4,10 @@ import json
 import shutil
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -24,6 +25,7 @@ from forwhom.pipeline.run import STARTED
 from forwhom.pipeline.settings import ConfigSource, Settings, read_settings
 
 POLL_SECONDS = 1
+TEMPLATE_KEYS = ("template", "chat_template", "prompt")
 
 
 @dataclass(frozen=True)
@@ -65,12 +67,12 @@ def _pack(settings: Settings, shipped: Path, probe: str) -> None:
     leave_out = shutil.ignore_patterns("__pycache__", ".*")
     shutil.copytree(forwhom.__path__[0], shipped / "forwhom", ignore=leave_out)
     config: Any = OmegaConf.to_container(settings.written)  # interpolations resolve on the cluster
-    for section, key in (("context_options", "template"), ("models", "chat_template")):
-        for entry in _mappings(config.get(section)):
-            if isinstance(entry.get(key), str) and "${" not in entry[key]:
-                entry[key] = read_template(entry[key]).replace("${", "\\${")
-    for entry in _mappings(config.get("models")):
-        top = str(entry.get("kind")).replace(":", ".").partition(".")
+    entries = [entry for section in ("models", "context_options", "probes") for entry in _entries(config.get(section))]
+    for entry, key in product(entries, TEMPLATE_KEYS):
+        if isinstance(entry.get(key), str) and "${" not in entry[key]:
+            entry[key] = read_template(entry[key]).replace("${", "\\${")
+    for entry, key in product(entries, ("kind", "engine")):
+        top = str(entry.get(key)).replace(":", ".").partition(".")
         if top[1] and (found := PathFinder.find_spec(top[0], [str(Path.cwd())])):
             if found.submodule_search_locations:
                 shutil.copytree(top[0], shipped / top[0], ignore=leave_out, dirs_exist_ok=True)
@@ -79,8 +81,12 @@ def _pack(settings: Settings, shipped: Path, probe: str) -> None:
     (shipped / job.ORDER).write_text(json.dumps({"config": config, "folder": str(Path.cwd()), "probe": probe}))
 
 
-def _mappings(section: Any) -> list[dict[str, Any]]:
-    return [entry for entry in section.values() if isinstance(entry, dict)] if isinstance(section, dict) else []
+def _entries(section: Any) -> Iterator[dict[str, Any]]:
+    """Every mapping within, such as a model or its grader, but for a plug-in's own options."""
+    for name, entry in section.items() if isinstance(section, dict) else ():
+        if isinstance(entry, dict) and name != "options":
+            yield entry
+            yield from _entries(entry)
 
 
 def _follow(client: Any, job_id: str, until: str | None) -> int | None:
