@@ -1,4 +1,4 @@
-"""Scoring speed against the reference loop: padded batches of 8 in file order. Tokenizing is included.
+"""Scoring speed against the peers in peers.py, after a warm-up on other text. Tokenizing is included.
 
     python benchmarks/scoring_speed.py cpu TEXT      # SmolLM2-135M with a random head
     python benchmarks/scoring_speed.py 8b TEXT       # Qwen3-8B's shape with random weights, on a GPU
@@ -10,9 +10,11 @@ import argparse
 import json
 import time
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+from peers import PEERS, chats_of, difference
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, Qwen3Config
 
 from forwhom.operators.engines.encoder import Encoder
@@ -60,30 +62,15 @@ def draw(workload, text, tokenizer, rng):
     return requests
 
 
-@torch.inference_mode()
-def reference_loop(model, tokenizer, requests):
-    chats = [[*r.messages, {"role": "assistant", "content": text}] for r in requests for text in r.candidates]
-    scores = []
-    for start in range(0, len(chats), 8):
-        texts = tokenizer.apply_chat_template(chats[start : start + 8], tokenize=False)
-        batch = tokenizer(texts, padding=True, add_special_tokens=False, return_tensors="pt", verbose=False)
-        scores += model(**batch.to(model.device), use_cache=False).logits[:, 0].float().tolist()
-    return np.array(scores)
-
-
 def engine_loop(engine, requests):
     replies = dict(engine.answer(requests))
     return np.concatenate([replies[index].values for index in range(len(requests))])
 
 
-def timed(repeats, run, *arguments):
-    """The best time after a warm-up, and the scores."""
-    seconds = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        scores = run(*arguments)
-        seconds.append(time.perf_counter() - start)
-    return min(seconds[1:]), scores
+def timed(run, *arguments):
+    start = time.perf_counter()
+    scores = run(*arguments)
+    return time.perf_counter() - start, scores
 
 
 def load(shape, tokenizer):
@@ -111,7 +98,7 @@ def main():
     parser.add_argument("shape", choices=["cpu", *SHAPES])
     parser.add_argument("text", type=Path)
     parser.add_argument("--tokenizer", default=SMOLLM)
-    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=["reference"])
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
@@ -120,24 +107,30 @@ def main():
     rng = np.random.default_rng(args.seed)
     workloads = CPU_WORKLOADS if args.shape == "cpu" else GPU_WORKLOADS
     work = {name: draw(workload, text, tokenizer, rng) for name, workload in workloads.items()}
+    warm_up = draw((2, 200, 2, 2, 130), text, tokenizer, rng)
 
     model = load(args.shape, tokenizer)
     weights = sum(parameter.numel() for parameter in model.base_model.layers.parameters())
-    reference = {name: timed(args.repeats, reference_loop, model, tokenizer, work[name]) for name in work}
+    theirs = {}
+    with TemporaryDirectory() as folder:
+        tokenizer.save_pretrained(folder)
+        if "vllm" in args.peers:
+            model.save_pretrained(folder)
+        for peer in args.peers:
+            score = PEERS[peer](folder, model)
+            score(chats_of(warm_up))
+            theirs[peer] = {name: timed(score, chats_of(requests)) for name, requests in work.items()}
     for compiled in [False] if args.shape == "cpu" else [False, True]:
         engine = TransformersEngine(model, Encoder(tokenizer, max_tokens=32768), compile=compiled)
+        engine_loop(engine, warm_up)
         for name, requests in work.items():
             before = engine.tokens
-            seconds, scores = timed(args.repeats, engine_loop, engine, requests)
-            tokens = (engine.tokens - before) / (args.repeats + 1)
-            base_seconds, base = reference[name]
-            print(
-                f"{name:27} {'compiled' if compiled else 'eager':8} {base_seconds:6.2f} s -> {seconds:5.2f} s"
-                f"  {base_seconds / seconds:5.2f}x  {tokens / seconds:7.0f} tokens/s"
-                f"  {2 * weights * tokens / seconds / 1e12:7.3f} useful TFLOP/s"
-                f"  difference {np.linalg.norm(scores - base) / np.linalg.norm(base):.3f}",
-                flush=True,
-            )
+            seconds, scores = timed(engine_loop, engine, requests)
+            rate = (engine.tokens - before) / seconds
+            speed = f"{seconds:.2f} s, {rate:.0f} tokens/s, {2 * weights * rate / 1e12:.3f} useful TFLOP/s"
+            print(f"{name}, {'compiled' if compiled else 'eager'}: {speed}")
+            for peer, (slower, others) in ((peer, runs[name]) for peer, runs in theirs.items()):
+                print(f"  {slower / seconds:5.2f}x {peer:12} difference {difference(scores, others):.3f}", flush=True)
 
 
 if __name__ == "__main__":
