@@ -41,4 +41,4 @@ def joined(parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
     if (clashes := repeats.filter(pl.col("user_id").is_duplicated())).height:
         one, other = clashes[WHERE].head(2)
         raise InputError(f"{other}: the id '{clashes['user_id'][0]}' is also that of a different record, at {one}.")
-    return users.unique("user_id").sort("user_id").select(users[name] for name in (*first, *fields))
+    return users.unique("user_id").sort("user_id")[[*first, *fields]]

@@ -94,6 +94,8 @@ def _scale(row: Row) -> list[str]:
             raise InputError(f"{row.where}: the scale has {len(points):,} points. Give 2 to {MAX_OPTIONS}.")
         first, last = (row.optional(end, values.label) or "" for end in ("min_label", "max_label"))
         labels = [first, *[""] * (len(points) - 2), last]
+    elif high is not None and len(labels) != high - low + 1:
+        raise row.error("options", f"has {len(labels)} labels for {high - low + 1} points. Give each point one")
     return [
         f"{point}" if label in ("", str(point)) else f"{point} ({label})" for point, label in enumerate(labels, low)
     ]

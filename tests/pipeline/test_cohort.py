@@ -1,0 +1,114 @@
+import random
+from collections import Counter
+
+import polars as pl
+import pytest
+import xxhash
+from scipy import stats
+
+import forwhom
+from forwhom.operators.personas import persona
+from forwhom.operators.personas.draw import Draw, Shortlist
+from forwhom.operators.personas.parts import find_parts
+from forwhom.operators.sources import SOURCES, prepare
+from support.jobs import pairs, write_rows
+
+REGIONS = ["north"] * 12 + ["south"] * 6 + ["west"] * 2
+PEOPLE = [
+    {"user_id": f"u{row}", "region": REGIONS[row % 20], "age": [20, 40, None][row // 20 % 3]} for row in range(600)
+]
+
+
+@pytest.fixture
+def draw(tmp_path):
+    def draw(rows=PEOPLE, output="cohort.parquet", **settings):
+        return forwhom.cohort(write_rows(tmp_path / "people.jsonl", rows), tmp_path / output, **settings)
+
+    return draw
+
+
+def test_a_cohort_is_the_eligible_records_of_least_hash(draw, monkeypatch):
+    monkeypatch.setattr(persona, "BATCH_ROWS", 50)
+    eligible = [row["user_id"] for row in PEOPLE if row["region"] != "north" and row["age"] == 20]
+    for seed in (0, 1):
+        cohort = draw(size=25, seed=seed, where={"region": ["south", "west"], "age": 20})
+        least = sorted(eligible, key=lambda name: xxhash.xxh3_64_intdigest(name.encode(), seed))[:25]
+        assert cohort.users["user_id"].to_list() == sorted(least)
+        assert (cohort.records, cohort.strata.rows()) == (600, [("all", 80, 25)])
+
+
+def test_strata_are_proportional_or_balanced_and_the_size_is_exact(draw):
+    def drawn(**settings):
+        return Counter(draw(stratify="region", **settings).users["region"])
+
+    assert drawn(size=50) == {"north": 30, "south": 15, "west": 5}
+    assert drawn(size=60, balanced=True) == {"north": 20, "south": 20, "west": 20}
+    assert drawn(size=300, balanced=True) == {"north": 120, "south": 120, "west": 60}
+    crossed = draw(size=40, stratify=["region", "age"])
+    assert crossed.strata.row(0) == ("north, 20", 120, 12)
+    assert not crossed.users["age"].has_nulls()
+    assert set(draw(size=23, stratify=["region", "age"]).users["user_id"]) < set(crossed.users["user_id"])
+
+
+def test_every_record_has_the_same_chance_even_in_a_tiny_stratum(tmp_path):
+    rows = [{"id": row, "kind": "rare" if row == 0 else "common"} for row in range(20)]
+    [part] = find_parts(write_rows(tmp_path / "people.jsonl", rows))
+    shortlists = (Shortlist.of(Draw(5, seed, stratify=["kind"]), 0, part) for seed in range(100))
+    counts = Counter(name for shortlist in shortlists for name in shortlist.drawn()["user_id"])
+    assert 12 < counts["0"] < 40
+    assert stats.chisquare([counts[str(row)] for row in range(20)]).pvalue > 0.01
+
+
+@pytest.mark.usefixtures("ray_of_two_cpus")
+def test_files_shuffled_and_split_for_ray_give_the_same_cohort(draw, tmp_path):
+    settings = {"size": 47, "stratify": ["region", "age"], "seed": 3}
+    expected = draw(**settings)
+    shuffled = pl.DataFrame(random.Random(0).sample(PEOPLE, len(PEOPLE)))
+    folder = tmp_path / "split"
+    folder.mkdir()
+    shuffled[:100].write_csv(folder / "a.csv")
+    shuffled[100:350].write_parquet(folder / "b.parquet", row_group_size=64)
+    shuffled[350:].write_ndjson(folder / "c.jsonl")
+    found = forwhom.cohort(folder, tmp_path / "other.parquet", **settings)
+    assert found.strata.equals(expected.strata)
+    assert pl.read_parquet(found.path).equals(pl.read_parquet(expected.path))
+
+    (folder / "d.jsonl").write_text('{"user_id": ""}')
+    with pytest.raises(forwhom.InputError, match=r"^\S+d.jsonl, line 1: 'user_id' is blank"):
+        forwhom.cohort(folder, tmp_path / "other.parquet", **settings)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl", "csv"])
+def test_any_source_takes_a_cohort_as_its_users(draw, tmp_path, suffix):
+    people = [row | {"history": ["one, two", "three"]} for row in PEOPLE[:4]]
+    cohort = draw(people, f"cohort.{suffix}", size=4, fields=["reg*"])
+    rows = [{name: row[name] for name in ("user_id", "prompt", "chosen", "rejected")} for row in pairs(users=4)]
+    source = SOURCES["pairs"](path=write_rows(tmp_path / "pairs.jsonl", rows), users=cohort.path, segments=["age"])
+    prepare(source, tmp_path / "data")
+    users, items = (pl.read_parquet(tmp_path / "data" / table) for table in ("users", "items"))
+    assert users.select("persona", "history_size").rows() == [("region: north", 2)] * 4
+    assert set(items["segment.age"]) == {"20"}
+
+
+def test_a_repeated_record_is_drawn_once(draw):
+    assert draw(PEOPLE * 2, size=30).users.equals(draw(size=30).users)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"size": 601}, "Only 600 distinct personas"),
+        ({"size": 0}, "size is 0"),
+        ({"where": {"region": ["north", "soth"]}}, "No record has 'soth' as its region. Did you mean 'south'"),
+        ({"stratify": ["regin"]}, "No record has a value for the field 'regin'"),
+        ({"fields": ["regin"]}, "Did you mean 'region'"),
+        ({"balanced": True}, "needs a field to stratify by"),
+        ({"output": "people.jsonl"}, "one of the population's files"),
+        ({"output": "cohort.xlsx"}, "End its name in"),
+        ({"rows": [PEOPLE[0], PEOPLE[0] | {"age": 1}], "size": 1}, "line 2: the id 'u0' is also that of a different"),
+        ({"rows": [{"id": row, "zip": row} for row in range(1001)], "stratify": "zip"}, "over 1,000 strata"),
+    ],
+)
+def test_refusals(draw, settings, message):
+    with pytest.raises(forwhom.InputError, match=message):
+        draw(**{"size": 5} | settings)
