@@ -1,7 +1,7 @@
 """What a run would do, found without loading any weights."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
@@ -13,6 +13,7 @@ import polars as pl
 
 from forwhom.operators.engines.request import Request
 from forwhom.operators.rounds import Steps
+from forwhom.operators.scorers.scorer import ask_each_case
 from forwhom.operators.storage import Folder
 from forwhom.pipeline.cache import Cache
 from forwhom.pipeline.cluster import Cluster
@@ -20,6 +21,7 @@ from forwhom.pipeline.config import Config
 from forwhom.pipeline.feed import pack, unpack
 from forwhom.pipeline.placement import place
 from forwhom.pipeline.plan import make_plan, save_context
+from forwhom.pipeline.probes.plan import ProbePlan
 from forwhom.pipeline.shards import Shard
 from forwhom.pipeline.work import Stage, Work, stages
 
@@ -55,14 +57,20 @@ def check(config: Config) -> Checked:
         notes = [f"{name} will fail: {error}" for name, error in plan.broken.items()]
         rows = []
         for context in plan.contexts:
-            own = _describe_rounds(describe, [context])
+            own = _describe_rounds(describe, [context], notes)
             rows += own
             if any(row["cached_share"] < 1 for row in own):
                 notes.append(f"{context.name} needs a model first, so its requests are counted with whole histories.")
                 context = replace(context, steps=Steps())
             for shard in shards:
                 save_context(context, cache, shard)
-        rows += _describe_rounds(describe, plan.models)
+        rows += _describe_rounds(describe, plan.models, notes)
+        plan.check_fit(config, cluster)
+        if probes := plan.probes:
+            probed = plan.probed_shards(Folder.at(Path(local, "data")), probes.settings.dataset)
+            sampling = [probes.sampling] if probes.sampling else []
+            rows += _describe_rounds(partial(_describe, cache, probed, cluster), sampling, notes)
+            notes += _describe_probes(probes)
     datasets = [
         {"dataset": name, "users": data.users, "items": data.items, "left_out": sum(data.left_out.values())}
         for name, data in plan.datasets.items()
@@ -70,9 +78,22 @@ def check(config: Config) -> Checked:
     return Checked(pl.DataFrame(datasets), pl.DataFrame(rows, STAGES), notes)
 
 
-def _describe_rounds(describe: Callable[[Stage], dict[str, Any]], works: list[Work]) -> list[dict[str, Any]]:
+def _describe_probes(plan: ProbePlan) -> Iterator[str]:
+    if best_of_n := plan.settings.best_of_n:
+        cells = len(best_of_n.rewards or ()) * len(best_of_n.contexts or ())
+        yield f"Best-of-{plan.n} then scores each pool {cells} times and grades it, which is not counted here."
+    if ppo := plan.settings.ppo:
+        trainings = len(ppo.rewards or ()) * len(ppo.contexts or ()) * len(ppo.seeds)
+        yield (
+            f"PPO: {trainings} x {plan.steps:,} steps of {ppo.batch_size * ppo.samples_per_prompt:,} rollouts. "
+            f"Users to train on: {plan.record.training_users:,}; to grade on: {plan.record.held_out_users:,}."
+        )
+
+
+def _describe_rounds(
+    describe: Callable[[Stage], dict[str, Any]], works: list[Work], notes: list[str]
+) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = []
-    # A round whose predecessor is unanswered cannot be replayed, so it is counted as if it came first.
     due = {0: works}
     while due:
         now, due = due, {}
@@ -80,9 +101,14 @@ def _describe_rounds(describe: Callable[[Stage], dict[str, Any]], works: list[Wo
             rows.append(describe(stage))
             if rows[-1]["cached_share"] == 1:
                 due.setdefault(stage.depth + 1, []).extend(stage.works)
-            else:
-                rest = [replace(work, steps=Steps(work.steps.rounds[stage.depth + 1 :])) for work in stage.works]
-                due.setdefault(0, []).extend(rest)
+                continue
+            for work in stage.works:
+                rest = work.steps.rounds[stage.depth + 1 :]
+                # These ask the same whatever was replied before, so they can be counted as if they came first.
+                if all(round_.ask is ask_each_case for round_ in rest):
+                    due.setdefault(0, []).append(replace(work, steps=Steps(rest)))
+                else:
+                    notes.append(f"The later rounds of {work.name} depend on its first replies, and are not counted.")
     return rows
 
 

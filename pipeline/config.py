@@ -1,7 +1,7 @@
 """A run's typed config, from a YAML file, a preset or a mapping."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from glob import glob, has_magic
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,10 @@ from forwhom.operators.scorers import SCORERS, Plugin, Scorer
 from forwhom.operators.sources import SOURCES, Source
 from forwhom.operators.storage import Folder
 from forwhom.pipeline.placement import Nodes
+from forwhom.pipeline.probes.config import Probes, read_probes
 from forwhom.pipeline.publish_config import CompareConfig, Primary, TrackingConfig
 from forwhom.pipeline.run_folder import CONFIG, finished_manifest
-from forwhom.pipeline.settings import ConfigSource, read_settings, typed
+from forwhom.pipeline.settings import ConfigSource, chosen, read_settings, typed
 from forwhom.pipeline.views import CONTROL, View, match_controls
 
 
@@ -54,6 +55,7 @@ class _Sections(Publishing):
     models: dict[Any, Any]
     contexts: list[str] = field(default_factory=lambda: ["none"])
     context_options: dict[str, Any] = field(default_factory=dict)
+    probes: dict[str, Any] | None = None
     output: str = "runs/latest"
     cache: str = DEFAULT_CACHE
     ray: RayConfig = field(default_factory=RayConfig)
@@ -72,27 +74,40 @@ class Config:
     ray: RayConfig
     publishing: Publishing
     yaml: str  # as written, so that no value taken from the environment is in it
+    probes: Probes | None = None
+
+    @property
+    def made_views(self) -> list[View]:
+        """Those of the benchmark, and those that only the probes' policy and gold are shown."""
+        return list(dict.fromkeys([*self.views, *(self.probes.views if self.probes else ())]))
 
     @property
     def controls(self) -> dict[str, str | None]:
         return match_controls([view.name for view in self.views])
 
 
-def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
+def load_config(source: ConfigSource, overrides: Sequence[str] = (), serving: bool = False) -> Config:
+    """For `serving`, only models and contexts matter, so the data may be absent or unfinished."""
     settings = read_settings(source, overrides)
     with settings.blamed():
+        if "kind" in settings.written:
+            raise InputError("it has a `kind`, so it makes a benchmark. Use `forwhom build`.")
+        if serving:
+            settings.written.update(data=None, probes=None, primary=None)
+            settings.written.update(data={}, primary={})
         sections = typed(_Sections, settings.values, "")
-        for name in ("data", "models", "contexts"):
+        for name in ("models", "contexts") if serving else ("data", "models", "contexts"):
             if not getattr(sections, name):
                 raise InputError(f"{name} is empty. Give at least one entry.")
         entries, from_glob = _expand_globs(_entries(sections.models, "models"))
         views = list(dict.fromkeys(map(View.named, sections.contexts)))
+        options = _entries(sections.context_options, "context_options")
         config = Config(
             data={name: _source(name, entry) for name, entry in _entries(sections.data, "data").items()},
-            models={name: _scorer(name, entry) for name, entry in entries.items()},
+            models={name: _scorer(entry, f"models.{name}") for name, entry in entries.items()},
             kinds={name: entry["kind"] for name, entry in entries.items()},
             from_glob=frozenset(from_glob),
-            definitions=_definitions(views, _entries(sections.context_options, "context_options")),
+            definitions=_definitions(views, options, "contexts"),
             views=views,
             output=sections.output,
             cache=sections.cache,
@@ -103,10 +118,32 @@ def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
         for name, scorer in config.models.items():
             try:
                 scorer.link(config.models)
+                for dataset, data in config.data.items():
+                    scorer.check_metrics(dataset, data.metrics)
             except InputError as error:
                 raise InputError(f"models.{name}: {error}") from error
         sections.primary.check(config.data, config.controls)
+        if sections.probes is not None:
+            config = _with_probes(config, sections.probes, options)
     return config
+
+
+def _with_probes(config: Config, section: Mapping[str, Any], options: dict[str, dict[str, Any]]) -> Config:
+    primary, controls = config.publishing.primary, config.controls
+    usual = min(
+        config.views,
+        key=lambda view: (config.definitions[view.definition].UPPER_BOUND, view.is_control, not controls[view.name]),
+    )
+    probes = read_probes(
+        section,
+        datasets=config.data,
+        models=config.models,
+        contexts=list(controls),
+        primary=(primary.dataset or next(iter(config.data)), primary.context or usual.name),
+        read_scorer=_scorer,
+    )
+    own = _definitions(probes.views, options, "probes")
+    return replace(config, probes=probes, definitions={**config.definitions, **own})
 
 
 def load_publishing(run: Folder | None, overrides: Sequence[str]) -> Publishing:
@@ -132,25 +169,14 @@ def _entries(section: Mapping[Any, Any], where: str) -> dict[str, dict[str, Any]
     return entries
 
 
-def _chosen(registry: Mapping[str, type], entry: Mapping[str, Any], key: str, where: str) -> Any:
-    """The registered dataclass that the entry's `key` names, filled with the rest of the entry."""
-    if key not in entry:
-        raise InputError(
-            f"{where}.{key} is missing (the entry has: {', '.join(map(str, entry))}). {suggest('', registry)}"
-        )
-    if (choice := str(entry[key])) not in registry:
-        raise InputError(f"{where}.{key} '{choice}' is unknown. {suggest(choice, registry)}")
-    return typed(registry[choice], {name: value for name, value in entry.items() if name != key}, where)
-
-
 def _source(name: str, entry: dict[str, Any]) -> Source:
-    return _chosen(SOURCES, entry, "format", f"data.{name}")
+    return chosen(SOURCES, entry, "format", f"data.{name}")
 
 
-def _scorer(name: str, entry: dict[str, Any]) -> Scorer:
+def _scorer(entry: dict[str, Any], where: str) -> Scorer:
     if any(mark in str(entry.get("kind", "")) for mark in ":."):
-        return typed(Plugin, entry, f"models.{name}")
-    return _chosen(SCORERS, entry, "kind", f"models.{name}")
+        return typed(Plugin, entry, where)
+    return chosen(SCORERS, entry, "kind", where)
 
 
 def _expand_globs(entries: dict[str, dict[str, Any]]) -> tuple[dict[str, dict[str, Any]], list[str]]:
@@ -177,9 +203,9 @@ def _is_pattern(value: object) -> bool:
     return isinstance(value, str) and has_magic(value) and not Path(value).is_dir()
 
 
-def _definitions(views: list[View], options: dict[str, dict[str, Any]]) -> dict[str, Context]:
+def _definitions(views: list[View], options: dict[str, dict[str, Any]], where: str) -> dict[str, Context]:
     defined = {
-        name: _chosen(
+        name: chosen(
             CONTEXTS, {"kind": name, **entry} if name in CONTEXTS else entry, "kind", f"context_options.{name}"
         )
         for name, entry in options.items()
@@ -188,8 +214,8 @@ def _definitions(views: list[View], options: dict[str, dict[str, Any]]) -> dict[
     for view in views:
         name = view.definition
         if name not in defined and name not in CONTEXTS:
-            raise InputError(f"contexts has the unknown '{name}'. {suggest(name, {*CONTEXTS, *defined, CONTROL})}")
+            raise InputError(f"{where} has the unknown '{name}'. {suggest(name, {*CONTEXTS, *defined, CONTROL})}")
         used[name] = defined[name] if name in defined else typed(CONTEXTS[name], {}, f"context_options.{name}")
         if view.is_control and used[name].NEEDS is None:
-            raise InputError(f"contexts has '{view.name}', but '{name}' says nothing of a user and has no control.")
+            raise InputError(f"{where} has '{view.name}', but '{name}' says nothing of a user and has no control.")
     return used

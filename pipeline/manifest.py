@@ -55,6 +55,27 @@ class ModelRecord:
 
 
 @dataclass
+class ProbesRecord:
+    dataset: str
+    policy_context: str
+    gold: str  # a model of the run, or a kind
+    gold_context: str
+    by_rubric: bool = False  # if so, grades are from 0 to 1
+    policy: str | None = None
+    revisions: dict[str, str] = field(default_factory=dict)  # of the policy and the gold
+    rule: str | None = None  # of Best-of-N
+    samples: str | None = None  # the user's own file
+    unused_samples: int = 0  # its answers to items that were not probed
+    duplicate_rate: float | None = None  # the share of answers that repeat another in their pool
+    protocol: str | None = None  # equal for two runs whose Best-of-N grades can be compared
+    training_users: int = 0
+    held_out_users: int = 0
+    policies: list[dict[str, Any]] = field(default_factory=list)  # each trained one's cell and folder
+    usage: dict[str, dict[str, float]] = field(default_factory=dict)
+    errors: list[str] = field(default_factory=list)
+
+
+@dataclass
 class Manifest:
     run_id: str
     started: str  # ISO 8601, UTC
@@ -64,6 +85,7 @@ class Manifest:
     libraries: dict[str, str]
     upper_bounds: list[str] = field(default_factory=list)  # the contexts that show the answer key
     context_usage: dict[str, dict[str, float]] = field(default_factory=dict)  # of those that ask a model
+    probes: ProbesRecord | None = None
     complete: bool = False  # whether scores and outcomes are whole
     format_version: int = FORMAT_VERSION
 
@@ -78,6 +100,7 @@ class Manifest:
                 raise InputError(f"{run} was written by a newer forwhom. Upgrade to read it.")
             datasets = {name: DatasetRecord(**record) for name, record in fields["datasets"].items()}
             models = {name: ModelRecord(**record) for name, record in fields["models"].items()}
-            return cls(**{**fields, "datasets": datasets, "models": models})
+            probes = ProbesRecord(**fields["probes"]) if fields.get("probes") else None
+            return cls(**{**fields, "datasets": datasets, "models": models, "probes": probes})
         except (OSError, KeyError, TypeError, json.JSONDecodeError) as error:
             raise InputError(f"{run} is not a run folder: it has no {FILE} written by forwhom.") from error

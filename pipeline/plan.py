@@ -1,7 +1,7 @@
 """From a config to shards and works, with all that can be refused before a model loads refused."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,8 @@ from forwhom.pipeline.cluster import Cluster
 from forwhom.pipeline.config import Config
 from forwhom.pipeline.manifest import DatasetRecord, Manifest, ModelRecord, library_versions
 from forwhom.pipeline.placement import place
+from forwhom.pipeline.probes.layout import lay_out
+from forwhom.pipeline.probes.plan import ProbePlan, plan_probes
 from forwhom.pipeline.shards import Shard, shard_of
 from forwhom.pipeline.views import View
 from forwhom.pipeline.work import Work
@@ -33,6 +35,7 @@ class Plan:
     contexts: list[Work]
     models: list[Work]
     broken: dict[str, str]  # why some checkpoints that a pattern found cannot be used
+    probes: ProbePlan | None = None
 
     def shards(self, data: Folder) -> list[Shard]:
         return [
@@ -41,9 +44,13 @@ class Plan:
             for index in dataset.shards
         ]
 
+    def probed_shards(self, data: Folder, dataset: str) -> list[Shard]:
+        return [shard for shard in self.shards(data) if shard.dataset_name == dataset]
+
     @property
     def engines(self) -> list[tuple[str, EngineSpec]]:
-        return [(work.name, round_.engine) for work in (*self.contexts, *self.models) for round_ in work.steps.rounds]
+        own = [(work.name, round_.engine) for work in (*self.contexts, *self.models) for round_ in work.steps.rounds]
+        return [*own, *(self.probes.engines if self.probes else ())]
 
     @property
     def local_checkpoints(self) -> dict[str, Folder]:
@@ -51,12 +58,16 @@ class Plan:
             name: Folder.at(at) for name, engine in self.engines for at in engine.revisions if Path(at).is_absolute()
         }
 
-    def check_fit(self, cluster: Cluster) -> None:
+    def check_fit(self, config: Config, cluster: Cluster) -> None:
         """Defaults fit any cluster, so only what a config asks for is worth starting Ray to check."""
         for name, engine in self.engines:
             wanted = engine.resources
             if wanted.gpus or wanted.cpus or wanted.replicas:
                 place(name, wanted, cluster.nodes)
+        if config.probes and (ppo := config.probes.ppo):
+            for name in set(ppo.rewards or ()) - self.broken.keys():
+                if ppo.gpus or ppo.workers > 1 or getattr(config.models[name], "gpus", None):
+                    lay_out(name, config.models[name], ppo, cluster)
 
     def manifest(self, config: Config) -> Manifest:
         models = {
@@ -80,7 +91,8 @@ class Plan:
         }
         started = datetime.now(UTC).isoformat(timespec="seconds")
         upper_bounds = [name for name, context in config.definitions.items() if context.UPPER_BOUND]
-        return Manifest(uuid4().hex, started, datasets, models, config.controls, library_versions(), upper_bounds)
+        manifest = Manifest(uuid4().hex, started, datasets, models, config.controls, library_versions(), upper_bounds)
+        return replace(manifest, probes=self.probes.record if self.probes else None)
 
 
 def make_plan(config: Config, data: Path, cluster: Cluster) -> Plan:
@@ -102,6 +114,8 @@ def make_plan(config: Config, data: Path, cluster: Cluster) -> Plan:
     datasets = {name: prepare(source, data / str(number)) for number, (name, source) in enumerate(config.data.items())}
     plan = Plan(datasets, contexts, models, broken)
     _give_donors(config, plan.shards(Folder.at(data)))
+    if probes := config.probes:
+        return replace(plan, probes=plan_probes(probes, plan.probed_shards(Folder.at(data), probes.dataset)))
     return plan
 
 
@@ -111,7 +125,7 @@ def _context_work(config: Config, name: str) -> Work:
         steps = context.steps()
     except InputError as error:
         raise InputError(f"context_options.{name}: {error}") from error
-    views = [view.name for view in config.views if view.definition == name]
+    views = [view.name for view in config.made_views if view.definition == name]
     return Work(f"context {name}", steps, views, partial(_whole_profiles, context))
 
 
@@ -135,7 +149,7 @@ def _give_donors(config: Config, shards: list[Shard]) -> None:
                 f"contexts has '{name}', but no user in the data has a {needs}. Add a `{needs}` column or file"
                 f"{', raise history_share,' if needs == 'history' else ''} or leave the context out."
             )
-    for needs in {config.definitions[view.definition].NEEDS for view in config.views if view.is_control}:
+    for needs in {config.definitions[view.definition].NEEDS for view in config.made_views if view.is_control}:
         for name, own in by_dataset.items():
             donors = assign_donors(users[name], str(needs))
             for shard in own:

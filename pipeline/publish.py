@@ -51,6 +51,8 @@ def _write_tables(run: Folder, manifest: Manifest, analysis: AnalysisConfig) -> 
         scores=run.scan("scores.parquet") if run.has("scores.parquet") else None,
         votes=run.scan("votes.parquet") if run.has("votes.parquet") else None,
         controls=manifest.contexts,
+        upper_bounds=manifest.upper_bounds,
+        benchmarks={name: record.metrics for name, record in manifest.datasets.items()} if manifest.probes else None,
     )
     tables = analyze(evidence, analysis)
     # Old and new tables must never stand side by side.

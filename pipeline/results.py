@@ -9,14 +9,17 @@ import polars as pl
 
 from forwhom.operators import status
 from forwhom.operators.analysis.config import AnalysisConfig
-from forwhom.operators.analysis.tables import CELL_KEY, TABLES
+from forwhom.operators.analysis.tables import ALL_TABLES, CELL_KEY
 from forwhom.operators.errors import InputError, suggest
+from forwhom.operators.probes.metrics import PROBE_METRICS
 from forwhom.operators.storage import Folder
 from forwhom.pipeline.publish_config import Primary
-from forwhom.pipeline.run_folder import COMPARISON, EVIDENCE, REPORT, SETTINGS, finished_manifest
+from forwhom.pipeline.run_folder import COMPARISON, EVIDENCE, PROBE_EVIDENCE, REPORT, SETTINGS, finished_manifest
 
 if TYPE_CHECKING:
     from forwhom.pipeline.comparison import Comparison
+
+_NAMES = (*ALL_TABLES, *EVIDENCE, *PROBE_EVIDENCE)
 
 
 class Results:
@@ -34,15 +37,15 @@ class Results:
         self.mlflow_run_id: str | None = None  # the parent run, where this process has logged one
 
     def __getattr__(self, name: str) -> pl.DataFrame:
-        if name not in TABLES and name not in EVIDENCE:
-            raise AttributeError(f"There is no table '{name}'. {suggest(name, [*TABLES, *EVIDENCE])}")
+        if name not in _NAMES:
+            raise AttributeError(f"There is no table '{name}'. {suggest(name, _NAMES)}")
         if not self.has(name):
             raise AttributeError(f"The run in {self.folder} has no {name}.")
         table = self.__dict__[name] = self.scan(name).collect()
         return table
 
     def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *filter(self.has, [*TABLES, *EVIDENCE])})
+        return sorted({*super().__dir__(), *filter(self.has, _NAMES)})
 
     def __repr__(self) -> str:
         return f"Results({str(self.folder)!r})"
@@ -78,11 +81,14 @@ class Results:
     def failures(self) -> list[str]:
         """A sentence for each model that failed, and for each cell past the unscored limit."""
         models = self.manifest.models.items()
-        return [f"{name} failed: {model.error}" for name, model in models if model.error] + self._failed_cells()
+        broken = [f"{name} failed: {model.error}" for name, model in models if model.error]
+        return [*broken, *(self.manifest.probes.errors if self.manifest.probes else ()), *self._failed_cells()]
 
     def _failed_cells(self) -> list[str]:
         # The metrics of one dataset, model and context fail together, and share a sentence.
-        failed = self.metrics.filter("failed").unique(["dataset", "model", "context"], maintain_order=True)
+        probes = {name: f" in the probe {metric.probe}" for name, metric in PROBE_METRICS.items()}
+        failed = self.metrics.filter("failed").with_columns(probe=pl.col("metric").replace_strict(probes, default=""))
+        failed = failed.unique(["dataset", "model", "context", "probe"], maintain_order=True)
         if failed.is_empty():
             return []
         reasons = (
@@ -94,8 +100,8 @@ class Results:
         )
         cells = failed.join(reasons, on=list(CELL_KEY), how="left", nulls_equal=True, maintain_order="left")
         return [
-            f"{cell['model']} failed on {cell['dataset']} with context {cell['context']}: {cell['unscored']:,} of "
-            f"{cell['unscored'] + cell['items']:,} items have no score (status: {cell['reasons']}), "
-            f"and the limit is {100 * self.analysis.max_unscored:g}%."
+            f"{cell['model']} failed on {cell['dataset']} with context {cell['context']}{cell['probe']}: "
+            f"{cell['unscored']:,} of {cell['unscored'] + cell['items']:,} items have no score "
+            f"(status: {cell['reasons']}), and the limit is {100 * self.analysis.max_unscored:g}%."
             for cell in cells.iter_rows(named=True)
         ]

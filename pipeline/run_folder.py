@@ -8,10 +8,11 @@ import pyarrow.dataset as ds
 from pyarrow import fs
 
 from forwhom.operators import schema
-from forwhom.operators.analysis.tables import TABLES
+from forwhom.operators.analysis.tables import PROBE_TABLES, TABLES
 from forwhom.operators.errors import InputError
 from forwhom.operators.metrics import METRICS
 from forwhom.operators.metrics.metric import Metric
+from forwhom.operators.probes.metrics import PROBE_METRICS, PROXY
 from forwhom.operators.storage import Folder
 from forwhom.pipeline.manifest import Manifest
 
@@ -24,9 +25,11 @@ COMPARISON_SUMMARY = "comparison.md"
 COMPARISON_TABLES = {name: f"comparison_{name}.parquet" for name in ("overall", "segments", "users", "panel")}
 
 EVIDENCE = ("outcomes", "items", "scores", "votes", "details")
+PROBE_EVIDENCE = ("samples", "sample_scores", "training")
 COMPARED = (COMPARISON, COMPARISON_SUMMARY, *COMPARISON_TABLES.values())
 PUBLISHED = (SETTINGS, REPORT, *COMPARED, *(f"{name}.parquet" for name in TABLES))
 RUN_FILES = (*PUBLISHED, CONFIG, METRIC_DEFINITIONS, *(f"{name}.parquet" for name in EVIDENCE))
+PROBE_FILES = tuple(f"{name}.parquet" for name in (*PROBE_EVIDENCE, *PROBE_TABLES))
 
 # Not every run writes these, so a file of such a name may be the user's own.
 _OPTIONAL_TABLES = {
@@ -34,6 +37,11 @@ _OPTIONAL_TABLES = {
     "votes.parquet": {"dataset", *schema.VOTES},
     "details.parquet": {*schema.DETAILS},
 }
+
+
+def check_probe_files(run: Folder, earlier: Manifest) -> None:
+    for name in (name for name in PROBE_FILES if not earlier.probes and run.has(name)):
+        raise InputError(f"{run / name} was not written by forwhom. Move it, or name another output folder.")
 
 
 def claim(run: Folder) -> None:
@@ -53,7 +61,7 @@ def claim(run: Folder) -> None:
                 raise InputError(f"{run / name} was not written by forwhom. Move it, or name another output folder.")
     # The manifest stays, so that the folder is still known as a run's if this one is cut short.
     replace(earlier, complete=False).save(run)
-    for name in RUN_FILES:
+    for name in (*RUN_FILES, *(PROBE_FILES if earlier.probes else ())):
         run.remove(name)
 
 
@@ -71,7 +79,9 @@ def write_metrics(run: Folder, metrics: Iterable[Metric]) -> None:
 
 def read_metrics(run: Folder) -> dict[str, Metric]:
     if not run.has(METRIC_DEFINITIONS):
-        return METRICS
+        probes = Manifest.load(run).probes
+        graded = [one for one in PROBE_METRICS.values() if probes and probes.by_rubric and one.measure != PROXY]
+        return METRICS | PROBE_METRICS | {metric.name: replace(metric, bounds=(0.0, 1.0)) for metric in graded}
     return {
         name: Metric(name, fields["higher_is_better"], tuple(fields["bounds"]) if fields["bounds"] else None)
         for name, fields in json.loads(run.read_bytes(METRIC_DEFINITIONS)).items()

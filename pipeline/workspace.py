@@ -11,7 +11,7 @@ import psutil
 from forwhom.operators.errors import InputError
 from forwhom.operators.storage import Folder
 from forwhom.pipeline.manifest import FILE, Manifest
-from forwhom.pipeline.run_folder import CONFIG, claim
+from forwhom.pipeline.run_folder import CONFIG, check_probe_files, claim
 
 WORK = ".forwhom-work"
 OWNER = "owner.json"
@@ -20,7 +20,9 @@ OWNER = "owner.json"
 class Workspace:
     def __init__(self, output: Folder, manifest: Manifest) -> None:
         if output.has(FILE):
-            Manifest.load(output)
+            earlier = Manifest.load(output)
+            if manifest.probes:
+                check_probe_files(output, earlier)
         else:
             claim(output)
             manifest.save(output)
@@ -59,6 +61,8 @@ class Workspace:
         if not self._is_still_mine():
             raise InputError(f"Another run has taken over {self.output}. Give each run an output of its own.")
         claim(self.output)
+        # If this is cut short, the next run must know which of the files are a run's own.
+        manifest.save(self.output)
         for file in files:
             target = self.output.path + file.path.removeprefix(self.tables.path)
             if self.output.is_local:

@@ -4,20 +4,26 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
+import numpy as np
 import polars as pl
 
 from forwhom.operators.analysis import agreement
 from forwhom.operators.analysis.cells import Cell, read_cells
 from forwhom.operators.analysis.config import AnalysisConfig
 from forwhom.operators.analysis.contrast import contrast_cells
+from forwhom.operators.analysis.curves import add_curves
 from forwhom.operators.analysis.evidence import Evidence
 from forwhom.operators.analysis.leaderboard import add_leaderboard, incomplete_cells
 from forwhom.operators.analysis.means import ALPHA
+from forwhom.operators.analysis.prediction import Standing, add_predictions, probe_boards, standings
 from forwhom.operators.analysis.results import Results
 from forwhom.operators.analysis.roster import Roster
 from forwhom.operators.analysis.shortcuts import Shortcuts
+from forwhom.operators.analysis.simulated import add_simulated
 from forwhom.operators.analysis.summary import add_summary
 from forwhom.operators.analysis.tables import BOARD_KEY
+from forwhom.operators.digest import position
+from forwhom.operators.probes.metrics import GOLD, ProbeMetric
 
 _NO_CONTEXT = "none"
 _MAX_MODELS_FOR_ALL_PAIRS = 6
@@ -26,25 +32,29 @@ _Pair = tuple[Cell, Cell, str]
 
 
 def analyze(evidence: Evidence, config: AnalysisConfig) -> dict[str, pl.DataFrame]:
-    """Every table of TABLES, by name."""
+    """Every table of TABLES by name, and for a run with probes those of PROBE_TABLES."""
     results = Results()
-    for dataset in _datasets(evidence.outcomes):
-        _add_dataset(results, evidence, dataset, config)
+    ranked = [one for name in _datasets(evidence.outcomes) for one in _add_dataset(results, evidence, name, config)]
+    add_predictions(results, ranked, evidence.controls, config.seed)
     if evidence.votes is not None:
         _add_votes(results, evidence, evidence.votes, config)
-    return results.tables()
+    tables = results.tables(with_probes=evidence.benchmarks is not None)
+    for name in ("metrics", "leaderboard"):
+        tables[name] = tables[name].with_columns(upper_bound=pl.col("context").is_in(list(evidence.upper_bounds)))
+    return tables
 
 
 def _datasets(table: pl.LazyFrame) -> list[str]:
     return table.select("dataset").unique().collect(engine="streaming").to_series().sort().to_list()
 
 
-def _add_dataset(results: Results, evidence: Evidence, dataset: str, config: AnalysisConfig) -> None:
+def _add_dataset(results: Results, evidence: Evidence, dataset: str, config: AnalysisConfig) -> list[Standing]:
     roster = Roster(evidence.items.filter(dataset=dataset))
     scores = None if evidence.scores is None else evidence.scores.filter(dataset=dataset)
     cells = read_cells(evidence.outcomes.filter(dataset=dataset), roster, evidence.metrics, scores)
+    compared = _compared(cells)
     boards = defaultdict(list)
-    for cell in cells:
+    for cell in compared:
         if cell.scored.any() and not cell.has_failed(config.max_unscored):
             boards[tuple(cell.key[name] for name in BOARD_KEY)].append(cell)
     missing: dict[Cell, int] = {}
@@ -54,13 +64,44 @@ def _add_dataset(results: Results, evidence: Evidence, dataset: str, config: Ana
     for cell in cells:
         add_summary(results, cell, shortcuts, missing.get(cell), config)
     del shortcuts
+    add_simulated(results, cells, evidence, config)
 
-    for pair in _context_pairs(cells, evidence.controls):
+    for pair in _context_pairs(compared, evidence.controls):
         add_contrast(results, pair, config)
     for board in boards.values():
         ranked = add_leaderboard(results, [cell for cell in board if cell not in missing], config)
         for pair in [*_model_pairs(ranked, config), *((ranked[0], cell, "model") for cell in board if cell in missing)]:
             add_contrast(results, pair, config)
+    if evidence.benchmarks is None:
+        return []
+    complete = [[cell for cell in board if cell not in missing] for board in boards.values()]
+    probed = probe_boards(add_curves(results, cells, config))
+    random = np.random.default_rng([config.seed, position(dataset)])
+    return standings([*_benchmarks(complete, evidence.benchmarks[dataset]), *probed], random)
+
+
+def _compared(cells: Sequence[Cell]) -> list[Cell]:
+    """Of a probe, only gold at the last step: each proxy has a scale of its own, and the curves show the rest."""
+    probed = [cell for cell in cells if isinstance(cell.metric, ProbeMetric) and cell.metric.measure == GOLD]
+    last = {cell.metric.name: cell.key["step"] for cell in probed}  # they come in the order of their keys
+    return [
+        cell
+        for cell in cells
+        if not isinstance(cell.metric, ProbeMetric) or last.get(cell.metric.name) == cell.key["step"]
+    ]
+
+
+def _benchmarks(boards: Sequence[Sequence[Cell]], metrics: Sequence[str]) -> list[list[list[Cell]]]:
+    """Each context's board of the dataset's official composite, or failing that of its headline."""
+    chosen = {}
+    for board in boards:
+        first = board[0]
+        if first.key["step"] is None and first.metric.name in metrics:
+            if not first.metric.per_user and first.overall(first.scored) is not None:
+                chosen[first.key["context"]] = board
+            elif first.metric.name == metrics[0]:
+                chosen.setdefault(first.key["context"], board)
+    return [[[cell] for cell in board] for board in chosen.values()]
 
 
 def _add_votes(results: Results, evidence: Evidence, votes: pl.LazyFrame, config: AnalysisConfig) -> None:

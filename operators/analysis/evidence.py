@@ -1,6 +1,6 @@
 """What the analysis reads."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -17,3 +17,6 @@ class Evidence:
     scores: pl.LazyFrame | None = None  # SCORES
     votes: pl.LazyFrame | None = None  # VOTES with `dataset` and segments
     controls: Mapping[str, str | None] = field(default_factory=dict)  # each context's control, where there is one
+    upper_bounds: Collection[str] = ()  # the contexts that show the answer key
+    # For a run with probes, each dataset's metrics, the headline first.
+    benchmarks: Mapping[str, Sequence[str]] | None = None

@@ -5,12 +5,12 @@ from typing import Any
 
 import polars as pl
 
-from forwhom.operators.analysis.tables import TABLES
+from forwhom.operators.analysis.tables import ALL_TABLES, TABLES
 
 
 class Results:
     def __init__(self) -> None:
-        self._parts: dict[str, list[pl.DataFrame]] = {name: [] for name in TABLES}
+        self._parts: dict[str, list[pl.DataFrame]] = {name: [] for name in ALL_TABLES}
         self._constants: dict[tuple[Any, pl.DataType], pl.Series] = {}
 
     def add_row(self, name: str, row: Mapping[str, Any]) -> None:
@@ -24,7 +24,7 @@ class Results:
             _conform(rows[column], kind)
             if column in rows
             else self._constant(common.get(column), kind, len(rows)).alias(column)
-            for column, kind in TABLES[name].items()
+            for column, kind in ALL_TABLES[name].items()
         ]
         self._parts[name].append(pl.DataFrame(columns))
 
@@ -36,10 +36,11 @@ class Results:
             self._constants[value, kind] = _conform(pl.Series([value]).new_from_index(0, length), kind).rechunk()
         return self._constants[value, kind].head(length)
 
-    def tables(self) -> dict[str, pl.DataFrame]:
+    def tables(self, with_probes: bool = False) -> dict[str, pl.DataFrame]:
         return {
-            name: pl.concat(parts, rechunk=len(parts[0]) < 10_000) if parts else pl.DataFrame(schema=TABLES[name])
+            name: pl.concat(parts, rechunk=len(parts[0]) < 10_000) if parts else ALL_TABLES[name].to_frame()
             for name, parts in self._parts.items()
+            if with_probes or name in TABLES
         }
 
 

@@ -20,7 +20,8 @@ def add_summary(
         **cell.key,
         **sample.size,
         **cell.coverage(config.max_unscored),
-        **shortcuts.check(cell.key["model"], cell.key["context"], cell.scored),
+        # The scores are those of the benchmark, and say nothing of a cell with a step.
+        **(shortcuts.check(cell.key["model"], cell.key["context"], cell.scored) if cell.key["step"] is None else {}),
         "incomplete": missing is not None,
         "missing": missing,
         "higher_is_better": cell.metric.higher_is_better,

@@ -7,6 +7,8 @@ ranks, follow the metric's direction.
 
 import polars as pl
 
+from forwhom.operators.analysis.simulated_tables import SIMULATED_TABLES
+
 _TEXT, _COUNT, _NUMBER, _FLAG = pl.String(), pl.Int64(), pl.Float64(), pl.Boolean()
 
 # Step and seed are null outside probes: join on these keys with `nulls_equal=True`.
@@ -29,6 +31,8 @@ _AGAINST_THE_REST = {
 BETTER, WORSE, SPLIT, EQUIVALENT, UNCLEAR = "better", "worse", "split", "equivalent", "unclear"
 UNTESTED = "untested"  # a `call`: too little data for any result to be credible
 
+FALLS, STALLS, RISES = "falls", "stalls", "rises"  # what gold does in a probe, unless that is unclear
+
 MIN_SYSTEM_VOTES = 10
 
 # One row per cell, failed ones included.
@@ -44,6 +48,7 @@ METRICS = pl.Schema(
         "incomplete": _FLAG,  # it has no row for more than max_unscored of the other models' items, and is not ranked
         "missing": _COUNT,  # for an incomplete cell, how many of those items it lacks
         "higher_is_better": _FLAG,
+        "upper_bound": _FLAG,  # the context shows the answer key
         "item_mean": _NUMBER,
         "user_mean": _NUMBER,  # null, like all that follows from users, for a metric that is not per user
         **_INTERVAL,
@@ -150,6 +155,7 @@ LEADERBOARD = pl.Schema(
         "rank_high": _COUNT,
         "tied_for_first": _FLAG,  # no other model is credibly better
         "best_share": _NUMBER,  # share of users whose raw mean is best here, ties shared; noise evens it out
+        "upper_bound": _FLAG,
     }
 )
 
@@ -207,6 +213,86 @@ AGREEMENT = pl.Schema(
     }
 )
 
+# The probes' tables are over all seeds, on the items that a model has at every step. Intervals allow for the seeds.
+_PROBED = {"dataset": _TEXT, "probe": _TEXT, "model": _TEXT, "context": _TEXT}
+_STRETCH = {"since": _COUNT, "step": _COUNT}  # from gold's peak if it falls, the middle if it stalls, or the start
+
+PROBE_CURVES = pl.Schema(
+    {
+        **_PROBED,
+        "measure": _TEXT,  # gold, proxy, random or oracle
+        "step": _COUNT,
+        **_SIZE,
+        "seeds": _COUNT,
+        "user_mean": _NUMBER,
+        **_INTERVAL,
+        **dict.fromkeys(("gain", "gain_low", "gain_high"), _NUMBER),  # over the first step, paired
+    }
+)
+
+PROBE_VERDICTS = pl.Schema(
+    {
+        **_PROBED,
+        **_SIZE,
+        "seeds": _COUNT,
+        "verdict": _TEXT,  # falls, stalls, rises or unclear
+        "over_optimized": _FLAG,  # gold falls or stalls while the proxy climbs
+        **_STRETCH,
+        **{f"{side}_{name}": _NUMBER for side in ("gold", "proxy") for name in ("change", "low", "high")},
+        "users_tested": _COUNT,
+        "users_worse": _COUNT,
+    }
+)
+
+# Gold's change over the verdict's stretch, for the mean of these seeds, as in USER_CONTRASTS and SEGMENT_CONTRASTS.
+_CHANGE = {"items": _COUNT, "difference": _NUMBER, **_INTERVAL, "call": _TEXT}
+PROBE_USERS = pl.Schema({**_PROBED, **_STRETCH, "user_id": _TEXT, **_CHANGE})
+PROBE_SEGMENTS = pl.Schema({**_PROBED, **_STRETCH, **_SEGMENT, "users": _COUNT, **_CHANGE})
+
+_PREDICTED = {"probe": _TEXT, "probe_context": _TEXT}
+_BENCHMARK = {"dataset": _TEXT, "context": _TEXT, "metric": _TEXT}
+
+# A benchmark's ranking of the reward models against their ranking by gold at a probe's last step.
+PREDICTIONS = pl.Schema(
+    {
+        **_PREDICTED,
+        **_BENCHMARK,
+        "measure": _TEXT,
+        "models": _COUNT,
+        "value": _NUMBER,  # null where a side ranks all models alike
+        **_INTERVAL,  # allows for the choice of models, users, prompts and seeds
+        "chance": _NUMBER,  # the mean of a random ranking
+        "chance_high": _NUMBER,  # 19 random rankings in 20 score this or less
+        "p_value": _NUMBER,  # the share of random rankings that do as well
+    }
+)
+PREDICTION_POINTS = pl.Schema({**_PREDICTED, **_BENCHMARK, "model": _TEXT, "score": _NUMBER, "gold": _NUMBER})
+
+# Each benchmark on the probe's dataset that is no control, against each other benchmark, on the models that both have.
+PREDICTION_CONTRASTS = pl.Schema(
+    {
+        **_PREDICTED,
+        **{f"{name}_{side}": _TEXT for side in "ab" for name in ("dataset", "context")},
+        "measure": _TEXT,
+        "models": _COUNT,
+        "difference": _NUMBER,
+        **_INTERVAL,
+        "p_value": _NUMBER,
+        "verdict": _TEXT,  # better, worse or unclear
+    }
+)
+
+# Only a run with probes has these.
+PROBE_TABLES = {
+    "probe_curves": PROBE_CURVES,
+    "probe_verdicts": PROBE_VERDICTS,
+    "probe_users": PROBE_USERS,
+    "probe_segments": PROBE_SEGMENTS,
+    "predictions": PREDICTIONS,
+    "prediction_points": PREDICTION_POINTS,
+    "prediction_contrasts": PREDICTION_CONTRASTS,
+}
+
 TABLES = {
     "metrics": METRICS,
     "users": USERS,
@@ -221,4 +307,6 @@ TABLES = {
     "user_systems": USER_SYSTEMS,
     "segment_systems": SEGMENT_SYSTEMS,
     "agreement": AGREEMENT,
+    **SIMULATED_TABLES,
 }
+ALL_TABLES = TABLES | PROBE_TABLES

@@ -7,7 +7,7 @@ import polars as pl
 from omegaconf import OmegaConf
 
 from forwhom.operators.analysis.tables import CELL_KEY
-from forwhom.pipeline.comparison.matching import SharedItems
+from forwhom.pipeline.comparison.matching import SharedItems, comparable_cells
 from forwhom.pipeline.report.wording import counted, listed
 from forwhom.pipeline.results import Results
 from forwhom.pipeline.run_folder import CONFIG
@@ -41,9 +41,15 @@ def of_cells(before: Results, after: Results, models: Mapping[str, str], compare
     ]:
         for side, names in [("earlier", old - new), ("later", new - old)]:
             yield from _naming(f"Not compared, as only the {side} run has these {what}", sorted(names))
+    if (
+        earlier.probes
+        and later.probes
+        and not (later.probes.protocol and later.probes.protocol == earlier.probes.protocol)
+    ):
+        yield "The probes are not compared. That takes Best-of-N with the same policy, sampling and gold in both runs."
     yield from _naming("Not compared, for want of an earlier model", sorted(later.models.keys() - models.keys()))
 
-    expected = after.metrics.filter(
+    expected = comparable_cells(after, before).filter(
         ~pl.col("failed"),
         pl.col("model").is_in(list(models)),
         pl.col("dataset").is_in(list(earlier.datasets)),

@@ -16,7 +16,7 @@ from forwhom.operators.storage import Folder
 from forwhom.pipeline.comparison import differences
 from forwhom.pipeline.comparison.gaps import find_gaps
 from forwhom.pipeline.comparison.gate import Gate
-from forwhom.pipeline.comparison.matching import ITEM, match_models, shared_items, shared_metrics
+from forwhom.pipeline.comparison.matching import ITEM, comparable_cells, match_models, shared_items, shared_metrics
 from forwhom.pipeline.comparison.record import BASELINE, SCHEMAS, Comparison, Reference
 from forwhom.pipeline.comparison.references import is_search, latest_run, named_run
 from forwhom.pipeline.publish_config import CompareConfig, without_credentials
@@ -55,7 +55,7 @@ class _Comparing:
         self._after = after
         self._margin = after.analysis.margin if config.margin is None else config.margin
         # Whether a cell has failed was settled by its own run, on all of its items.
-        self._gate = Gate(replace(after.analysis, margin=self._margin, max_unscored=1.0))
+        self._gate = Gate(replace(after.analysis, margin=self._margin, max_unscored=1.0), after.manifest.upper_bounds)
         self._panel: list[dict[str, Any]] = []
 
     def add(self, name: str, before: Results) -> Reference:
@@ -71,13 +71,13 @@ class _Comparing:
             items = after.scan("items").filter(dataset=dataset)
             if name == BASELINE and shared.added + shared.changed:
                 new = Roster(items.join(shared.ids.lazy(), on=ITEM, how="anti"))
-                self._add_to_panel("new", _cells(after, dataset, new, metrics))
+                self._add_to_panel("new", _cells(after, before, dataset, new, metrics))
             if shared.ids.is_empty():
                 continue
             any_items = True
             roster = Roster(items.join(shared.ids.lazy(), on=ITEM, how="semi"))
-            earlier = {tuple(cell.key.values()): cell for cell in _cells(before, dataset, roster, metrics)}
-            cells = _cells(after, dataset, roster, metrics)
+            earlier = {tuple(cell.key.values()): cell for cell in _cells(before, after, dataset, roster, metrics)}
+            cells = _cells(after, before, dataset, roster, metrics)
             if name == BASELINE:
                 self._add_to_panel("panel", cells)
             for cell in cells:
@@ -114,12 +114,12 @@ class _Comparing:
         )
 
 
-def _cells(run: Results, dataset: str, roster: Roster, metrics: Mapping[str, Metric]) -> list[Cell]:
+def _cells(run: Results, other: Results, dataset: str, roster: Roster, metrics: Mapping[str, Metric]) -> list[Cell]:
     """The run's cells that have not failed, on the roster's items."""
     outcomes = run.scan("outcomes").filter(dataset=dataset).join(roster.facts.select(ITEM), on=ITEM, how="semi")
-    failed = set(run.metrics.filter("failed").select(*CELL_KEY).iter_rows())
-    cells = read_cells(outcomes, roster, metrics, run.scan("scores") if run.has("scores") else None)
-    return [cell for cell in cells if tuple(cell.key.values()) not in failed]
+    wanted = comparable_cells(run, other).filter(~pl.col("failed")).select(*CELL_KEY).lazy()
+    outcomes = outcomes.join(wanted, on=list(CELL_KEY), how="semi", nulls_equal=True)
+    return read_cells(outcomes, roster, metrics, run.scan("scores") if run.has("scores") else None)
 
 
 def _nothing_in_common(before: Results, after: Results) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from forwhom.operators.analysis.tables import CELL_KEY
+from forwhom.pipeline.comparison.matching import comparable_cells
 from forwhom.pipeline.report.wording import counted
 from forwhom.pipeline.results import Results
 
@@ -24,7 +25,12 @@ def find_gaps(before: Results, after: Results, models: Mapping[str, str], compar
     key = list(CELL_KEY)
     whole = [(new, old) for new, old in models.items() if not after.manifest.models[new].error]
     pairs = pl.DataFrame(whole, {"model": pl.String, "model_before": pl.String}, orient="row")
-    scored = before.metrics.filter(~pl.col("failed")).rename({"model": "model_before"}).join(pairs, on="model_before")
+    scored = (
+        comparable_cells(before, after)
+        .filter(~pl.col("failed"))
+        .rename({"model": "model_before"})
+        .join(pairs, on="model_before")
+    )
     cells = (
         scored.select(*key, "users", "items")
         .join(after.metrics.filter("failed"), on=key, how="anti", nulls_equal=True)

@@ -1,7 +1,7 @@
 """From pairs of cells to the comparison's tables, with one error rate for all their tests together."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import polars as pl
@@ -10,6 +10,7 @@ from forwhom.operators.analysis import AnalysisConfig
 from forwhom.operators.analysis.cells import Cell
 from forwhom.operators.analysis.contrast import contrast_cells
 from forwhom.operators.analysis.means import ALPHA
+from forwhom.operators.metrics.simulated import is_simulated
 from forwhom.pipeline.comparison.losses import Losses
 from forwhom.pipeline.comparison.record import KEY, SCHEMAS
 from forwhom.pipeline.views import View
@@ -23,8 +24,8 @@ _TESTS = ("p_average", "p_segments", "p_users", "p_some_users")
 class Gate:
     """Bonferroni in two steps: each cell's tests share the error rate, and segments or users share their test's."""
 
-    def __init__(self, analysis: AnalysisConfig) -> None:
-        self._analysis = analysis
+    def __init__(self, analysis: AnalysisConfig, upper_bounds: Collection[str] = ()) -> None:
+        self._analysis, self._upper_bounds = analysis, upper_bounds
         self._rows: list[dict[str, Any]] = []
         self._parts: dict[str, list[pl.DataFrame]] = {"segments": [], "users": []}
 
@@ -37,7 +38,9 @@ class Gate:
         row = {**contrast.overall, **key, "model_before": before.key["model"], "higher_is_better": after.direction > 0}
         row.update(before=row["mean_b"], after=row["mean_a"], **dict.fromkeys(_TESTS, math.nan))
         parts = {"segments": contrast.segments, "users": contrast.users}
-        if after.metric.per_user and not View.named(after.key["context"]).is_control:
+        context, metric = after.key["context"], after.metric
+        is_real = not (View.named(context).is_control or context in self._upper_bounds or is_simulated(metric.name))
+        if metric.per_user and metric.is_merit and is_real:
             losses = Losses(before, after, self._analysis.margin)
             row.update(p_average=losses.on_average(), p_some_users=losses.some_users())
             tests = {"segments": losses.segments(self._analysis.min_segment_users), "users": losses.users()}

@@ -6,6 +6,7 @@ import polars as pl
 
 from forwhom.operators.errors import InputError
 from forwhom.operators.metrics.metric import Metric
+from forwhom.operators.probes.metrics import BEST_OF_N, GOLD, PROBE_METRICS, metric_name
 from forwhom.pipeline.manifest import Manifest
 from forwhom.pipeline.results import Results
 from forwhom.pipeline.run_folder import read_metrics
@@ -22,6 +23,19 @@ def match_models(before: Manifest, after: Manifest) -> dict[str, str]:
         if name in before.models and before.models[name].series == model.series:
             pairs[name] = name
     return pairs
+
+
+def comparable_cells(run: Results, other: Results) -> pl.DataFrame:
+    """The rows of a run's `metrics` that can be set against another run's. Of a curve, that is its last step.
+
+    Of the probes it is only Best-of-N's gold, and only under one protocol. A proxy's scale changes with its weights,
+    and a training varies with its seed.
+    """
+    protocols = {one.manifest.probes and one.manifest.probes.protocol for one in (run, other)}
+    kept = {metric_name(BEST_OF_N, GOLD)} if len(protocols) == 1 and all(protocols) else set()
+    left_out = list(PROBE_METRICS.keys() - kept) if run.manifest.probes else []
+    is_last = pl.col("step") == pl.max("step").over("dataset", "model", "context", "metric")
+    return run.metrics.filter(pl.col("step").is_null() | is_last, ~pl.col("metric").is_in(left_out))
 
 
 @dataclass(frozen=True)

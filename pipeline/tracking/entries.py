@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -12,10 +12,13 @@ import polars.selectors as cs
 
 from forwhom.operators.analysis.tables import CELL_KEY
 from forwhom.operators.digest import digest
+from forwhom.operators.metrics.simulated import is_simulated
 from forwhom.pipeline.comparison import Comparison
-from forwhom.pipeline.manifest import Manifest, ModelRecord
+from forwhom.pipeline.manifest import Manifest, ModelRecord, ProbesRecord
+from forwhom.pipeline.report.board import shown_context
 from forwhom.pipeline.results import Results
 from forwhom.pipeline.series import latest_models
+from forwhom.pipeline.tracking.steps import stepped
 
 RUN_ID_TAG = "forwhom.run_id"
 PANEL_TAG = "forwhom.panel"  # the run id of the baseline, whose items the panel is
@@ -24,6 +27,7 @@ MAX_VALUE = 5000  # under MLflow's limits for a tag and for a parameter
 
 _CONTROL_FIGURES = ("difference", "low", "high", "users_tested", "users_better", "users_worse")
 _RATES = {"tokens_per_second": ("tokens", "seconds"), "cache_hit_rate": ("cache_hits", "requests")}
+_PROBE_SETTINGS = ("policy", "policy_context", "gold", "gold_context", "revisions", "rule")
 _CHANGE_FIGURES = ("difference", "low", "high")
 
 
@@ -35,6 +39,7 @@ class Entry:
     metrics: dict[str, float]
     failed: bool = False
     step: int = 0
+    lines: dict[str, list[tuple[int, float]]] = field(default_factory=dict)  # metrics by step
 
 
 def key(*parts: str) -> str:
@@ -54,13 +59,18 @@ def parent_entry(results: Results) -> Entry:
     series = _series(manifest)
     failed = {name for name, model in manifest.models.items() if model.error}
     failed.update(results.metrics.filter("failed")["model"])
+    usages = {("usage", series[name]): model.usage for name, model in manifest.models.items()}
+    usages |= {("context_usage", name): usage for name, usage in manifest.context_usage.items()}
+    usages |= {
+        ("probe_usage", name): usage for name, usage in (manifest.probes.usage if manifest.probes else {}).items()
+    }
     metrics = {
-        key("usage", series[name], figure): float(value)
-        for name, model in manifest.models.items()
-        for figure, value in _usage(model).items()
+        key(*of, figure): float(value) for of, usage in usages.items() for figure, value in _usage(usage).items()
     }
     metrics["failed_models"] = len(failed)
-    comparable = results.metrics.filter(~pl.col("failed"), ~pl.col("incomplete"), pl.col("step").is_null())
+    comparable = results.metrics.filter(
+        ~pl.any_horizontal("failed", "incomplete", "upper_bound"), pl.col("step").is_null()
+    )
     for cell in comparable.iter_rows(named=True):
         score = cell["item_mean"] if cell["user_mean"] is None else cell["user_mean"]
         if score is not None and cell["metric"] == manifest.datasets[cell["dataset"]].metrics[0]:
@@ -69,6 +79,11 @@ def parent_entry(results: Results) -> Entry:
     params |= {key("data_digest", name): dataset.digest for name, dataset in manifest.datasets.items()}
     params |= {key("revisions", series[name]): _revisions(model) for name, model in manifest.models.items()}
     tags = {RUN_ID_TAG: manifest.run_id, "level": "run", "output": str(results.folder)}
+    if any(is_simulated(dataset.metrics[0]) for dataset in manifest.datasets.values()):
+        tags["simulated"] = "true"
+    if probes := manifest.probes:
+        metrics |= _probe_metrics(results, probes)
+        params |= {f"probes.{name}": str(getattr(probes, name))[:MAX_VALUE] for name in _PROBE_SETTINGS}
     if results.failures:
         tags["failures"] = "\n".join(results.failures)[:MAX_VALUE]
         tags["failed_models"] = ", ".join(sorted(failed))[:MAX_VALUE]
@@ -91,16 +106,15 @@ def trend_entry(results: Results) -> Entry | None:
 
 
 def child_entries(results: Results) -> Iterator[Entry]:
-    """One for each cell, and one for each model that failed."""
+    """One for each cell without a step, one for each curve, and one for each model that failed."""
     manifest = results.manifest
     controls = results.contrasts.filter(kind="control", failed=False)
     controls = controls.rename({"model_a": "model", "context_a": "context"})
     control_of = controls.rows_by_key(list(CELL_KEY), named=True, unique=True)
     figures = results.metrics.drop(list(CELL_KEY)).select(cs.numeric(), "users_differ").columns
     compared = results.comparison.overall.rows_by_key(list(CELL_KEY), named=True) if results.comparison else {}
-    for cell in results.metrics.iter_rows(named=True):
-        labels = {name: str(cell[name]) for name in CELL_KEY if cell[name] is not None}
-        tags = {**_model_tags(manifest, cell["model"]), **labels, "level": "cell"}
+    for cell in results.metrics.filter(pl.col("step").is_null()).iter_rows(named=True):
+        title, tags, params = _described(manifest, {name: cell[name] for name in CELL_KEY}, "cell")
         # A failed cell's score rests on whichever items happened to work, and must not reach a chart.
         shown = ["users", "items", "unscored", "unscored_rate"] if cell["failed"] else figures
         values: dict[str, Any] = {name: cell[name] for name in shown}
@@ -114,17 +128,43 @@ def child_entries(results: Results) -> Iterator[Entry]:
         if tested := [row["regressed"] for row in changes if row["loss_p_value"] is not None]:
             tags["regressed"] = str(any(tested)).lower()
         metrics = {key(cell["metric"], name): float(value) for name, value in values.items() if value is not None}
-        params = {**_model_params(manifest, cell["model"]), "data_digest": manifest.datasets[cell["dataset"]].digest}
-        name = " / ".join(labels[part] for part in ("model", "context", "dataset", "metric"))
-        yield Entry(name, tags, params, metrics, cell["failed"])
+        yield Entry(title, tags, params, metrics, cell["failed"])
+    for steps in stepped(results):
+        lines = {key(*name): points for name, points in steps.lines.items()}
+        yield Entry(*_described(manifest, steps.labels, "curve"), {}, steps.failed, lines=lines)
     for name, model in manifest.models.items():
         if model.error:
             tags = {**_model_tags(manifest, name), "level": "model", "error": model.error[:MAX_VALUE]}
             yield Entry(name, tags, _model_params(manifest, name), {}, failed=True)
 
 
-def _usage(model: ModelRecord) -> dict[str, float]:
-    usage = model.usage
+def _described(manifest: Manifest, labels: dict[str, Any], level: str) -> tuple[str, dict[str, str], dict[str, str]]:
+    """A child's name, tags and parameters."""
+    model, dataset = labels["model"], manifest.datasets[labels["dataset"]]
+    marks = {"upper_bound": labels["context"] in manifest.upper_bounds, "simulated": is_simulated(dataset.metrics[0])}
+    given = {name: value for name, value in labels.items() if value is not None}
+    given |= {name: True for name, holds in marks.items() if holds}
+    tags = {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in given.items()}
+    tags |= {RUN_ID_TAG: manifest.run_id, "level": level}
+    params = {"data_digest": dataset.digest}
+    if model in manifest.models:  # random and oracle selection have none
+        tags |= _model_tags(manifest, model)
+        params |= _model_params(manifest, model)
+    parts = [model, shown_context(manifest, labels["context"]), labels["dataset"], tags.get("probe") or tags["metric"]]
+    return " / ".join([*parts, *([f"seed {tags['seed']}"] if "seed" in tags else [])]), tags, params
+
+
+def _probe_metrics(results: Results, probes: ProbesRecord) -> dict[str, float]:
+    metrics = {"probes/over_optimized": float(results.probe_verdicts["over_optimized"].sum())}
+    if probes.duplicate_rate is not None:
+        metrics["probes/duplicate_rate"] = probes.duplicate_rate
+    for row in results.predictions.drop_nulls("value").iter_rows(named=True):
+        name = key(row["probe"], row["probe_context"], row["dataset"], row["context"], row["measure"])
+        metrics[name] = row["value"]
+    return metrics
+
+
+def _usage(usage: dict[str, float]) -> dict[str, float]:
     return usage | {name: usage[part] / usage[whole] for name, (part, whole) in _RATES.items() if usage.get(whole)}
 
 
@@ -133,7 +173,7 @@ def _nightly_metrics(manifest: Manifest, comparison: Comparison) -> dict[str, fl
     metrics = {"regressed": float(comparison.regressed)} if comparison.tested else {}
     for cell in comparison.panel.filter(pl.col("step").is_null()).drop_nulls("user_mean").iter_rows(named=True):
         part, dataset = cell["part"], cell["dataset"]
-        if cell["metric"] == manifest.datasets[dataset].metrics[0]:
+        if cell["metric"] == manifest.datasets[dataset].metrics[0] and cell["context"] not in manifest.upper_bounds:
             metrics[key(part, dataset, series[cell["model"]], cell["context"], cell["metric"])] = cell["user_mean"]
             size = key(f"{part}_items", dataset)
             metrics[size] = max(metrics.get(size, 0), cell["items"])

@@ -11,7 +11,7 @@ from mlflow.entities import Metric, Param, Run
 from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS, MLFLOW_PARENT_RUN_ID
 from pyarrow import fs
 
-from forwhom.operators.analysis.tables import TABLES
+from forwhom.operators.analysis.tables import ALL_TABLES, TABLES
 from forwhom.operators.digest import digest
 from forwhom.pipeline import manifest
 from forwhom.pipeline.publish_config import without_credentials
@@ -22,6 +22,7 @@ from forwhom.pipeline.tracking.entries import PANEL_TAG, RUN_ID_TAG, Entry, chil
 
 CONTENT_TAG = "forwhom.content"
 PREVIEW_TABLES = ("leaderboard", "metrics", "contrasts", "segments", "users")
+PREVIEWS_IF_ANY = ("probe_verdicts", "predictions", "simulated_effects")
 PREVIEW_ROWS = 5000  # MLflow's table viewer loads the whole file into the browser
 
 
@@ -41,6 +42,9 @@ def upload(client: MlflowClient, experiment_id: str, results: Results, report: R
         if run_id is None:
             run_id = client.create_run(experiment_id, started, entry.tags, entry.name).info.run_id
             metrics = [Metric(name, value, started, 0) for name, value in entry.metrics.items()]
+            metrics += [
+                Metric(name, value, started, step) for name, line in entry.lines.items() for step, value in line
+            ]
             client.log_batch(run_id, metrics, [Param(*pair) for pair in entry.params.items()], synchronous=True)
             if MLFLOW_PARENT_RUN_ID in entry.tags:
                 client.set_terminated(run_id, "FAILED" if entry.failed else "FINISHED", ended)
@@ -60,7 +64,7 @@ def upload(client: MlflowClient, experiment_id: str, results: Results, report: R
         _gather_artifacts(Path(folder), results, report, with_text)
         client.log_artifacts(parent_id, folder)
     # `log_table` would append to the tables of an earlier attempt. This tag is what makes the UI show them as tables.
-    tables = json.dumps([{"path": f"previews/{name}.json", "type": "table"} for name in PREVIEW_TABLES])
+    tables = json.dumps([{"path": f"previews/{name}.json", "type": "table"} for name in _previews(results)])
     client.set_tag(parent_id, MLFLOW_LOGGED_ARTIFACTS, tables, synchronous=True)
     client.set_terminated(parent_id, "FINISHED", ended)
     if trend := trend_entry(results):
@@ -88,15 +92,19 @@ def _logged_runs(client: MlflowClient, experiment_id: str, run_id: str) -> list[
             return runs
 
 
+def _previews(results: Results) -> list[str]:
+    return [*PREVIEW_TABLES, *(name for name in PREVIEWS_IF_ANY if results.has(name) and len(getattr(results, name)))]
+
+
 def _gather_artifacts(folder: Path, results: Results, report: Report, with_text: bool) -> None:
     run = results.folder
     texts = {REPORT: report.html(with_text=with_text)}
     texts |= {name: without_credentials(run.read_bytes(name).decode()) for name in (CONFIG, manifest.FILE)}
     texts |= {f"figures/{name}.svg": figure for name, figure in report.figures.items()}
-    for name in PREVIEW_TABLES:
+    for name in _previews(results):
         table = results.scan(name).head(PREVIEW_ROWS).collect()
         texts[f"previews/{name}.json"] = json.dumps({"columns": table.columns, "data": table.rows()})
-    tables = [f"{name}.parquet" for name in TABLES]
+    tables = [f"{name}.parquet" for name in (ALL_TABLES if results.manifest.probes else TABLES)]
     if results.comparison:
         texts[COMPARISON_SUMMARY] = results.comparison.markdown
         tables += COMPARISON_TABLES.values()

@@ -1,8 +1,9 @@
 import pytest
 
 from forwhom.operators.errors import InputError
+from forwhom.pipeline.build import read_config
 from forwhom.pipeline.config import load_config
-from forwhom.pipeline.settings import PRESETS
+from forwhom.pipeline.settings import PRESETS, read_settings
 
 MINIMAL = {"data": {"mine": {"format": "pairs", "path": "p.jsonl"}}, "models": {"rm": {"kind": "reward", "model": "m"}}}
 
@@ -113,7 +114,12 @@ def test_paths_may_be_path_objects(tmp_path):
 
 @pytest.mark.parametrize("preset", sorted(path.stem for path in PRESETS.glob("*.yaml")))
 def test_every_preset_loads(preset):
-    assert "length" in load_config(preset).kinds.values()
+    if "kind" in read_settings(preset).written:
+        assert read_config(preset, ())
+        with pytest.raises(InputError, match="forwhom build"):
+            load_config(preset)
+    else:
+        assert "length" in load_config(preset).kinds.values()
 
 
 def test_an_unknown_preset():

@@ -1,0 +1,1 @@
+"""What a reward model does to a policy: Best-of-N and PPO."""
