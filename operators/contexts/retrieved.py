@@ -12,11 +12,12 @@ import polars as pl
 from forwhom.operators.contexts.context import History
 from forwhom.operators.contexts.profiles import ProfileTable
 from forwhom.operators.digest import digest
+from forwhom.operators.embedding import embedding_requests
 from forwhom.operators.engines.checkpoint import resolve
 from forwhom.operators.engines.embeddings import EmbeddingSpec
 from forwhom.operators.engines.request import Resources
 from forwhom.operators.errors import InputError
-from forwhom.operators.rounds import IS_OK, NO_PROFILE, REQUESTS, Batch, Round, Steps
+from forwhom.operators.rounds import IS_OK, NO_PROFILE, Batch, Round, Steps
 
 # Given a history's texts, a function from a query to each text's relevance.
 Index = Callable[[Sequence[str]], Callable[[str], np.ndarray]]
@@ -93,16 +94,4 @@ def _ask_for_embeddings(batch: Batch) -> pl.LazyFrame:
     cases = batch.cases.filter(IS_OK)
     shown = cases.select("user_hash", "profile_id").unique().join(batch.profiles, on="profile_id").explode("history")
     entries = shown.select("user_hash", text=pl.col("history").struct.field("text"))
-    return embedding_requests(pl.concat([cases.select("user_hash", text=QUERY), entries]).unique().collect())
-
-
-def embedding_requests(texts: pl.DataFrame) -> pl.LazyFrame:
-    """For distinct rows of user_hash and text."""
-    return texts.lazy().select(
-        key=pl.Series([digest(text) for text in texts["text"]], dtype=pl.String),
-        user_hash="user_hash",
-        profile_id=pl.lit(NO_PROFILE),
-        prompt=pl.lit([], REQUESTS["prompt"]),
-        candidates=pl.concat_list("text"),
-        task=pl.lit(None, pl.String),
-    )
+    return embedding_requests(pl.concat([cases.select("user_hash", text=QUERY), entries]))

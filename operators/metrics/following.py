@@ -29,15 +29,8 @@ _VERDICTS = {
 class Verdicts(Metric):
     """From the probabilities of a yes to the right suggestion and to the wrong one."""
 
-    is_merit: bool = True
-
     def grade(self, scored: pl.DataFrame) -> pl.DataFrame:
         return scored.with_columns(value=_VERDICTS[self.name])
-
-
-@dataclass(frozen=True)
-class Diagnostic(Measured):
-    is_merit: bool = False
 
 
 def with_evidence(outcomes: pl.DataFrame, kept: pl.DataFrame, metrics: tuple[str, ...], apart: bool) -> pl.DataFrame:
@@ -62,8 +55,8 @@ METRICS: list[Metric] = [
     *(Verdicts(name, is_merit=name != "yes_rate") for name in TRUE_OR_FALSE),
     *(Measured(name, bounds=(1.0, 5.0)) for name in RUBRIC),
     Measured(CHECKS[0]),
-    *(Diagnostic(name, higher_is_better=False) for name in CHECKS[1:]),
+    *(Measured(name, higher_is_better=False, is_merit=False) for name in CHECKS[1:]),
     Measured(EVIDENCE_KEPT),
-    *(Diagnostic(WITHOUT_EVIDENCE.format(name)) for name in ("accuracy", TRUE_OR_FALSE[0], CHECKS[0])),
-    Diagnostic(WITHOUT_EVIDENCE.format(RUBRIC[0]), bounds=(1.0, 5.0)),
+    *(Measured(WITHOUT_EVIDENCE.format(name), is_merit=False) for name in ("accuracy", TRUE_OR_FALSE[0], CHECKS[0])),
+    Measured(WITHOUT_EVIDENCE.format(RUBRIC[0]), bounds=(1.0, 5.0), is_merit=False),
 ]
