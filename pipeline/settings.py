@@ -10,7 +10,7 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
-from yaml import YAMLError
+from yaml import MappingNode, Node, SafeLoader, ScalarNode, YAMLError, compose, serialize
 
 from forwhom import conf
 from forwhom.operators.errors import InputError, MissingSetting, suggest
@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 PRESETS = Path(conf.__file__).resolve().parent
 SECRET = re.compile(r"(key|secret|password|token|authorization)$", re.IGNORECASE)
+TEXT, MERGE = "tag:yaml.org,2002:str", "tag:yaml.org,2002:merge"
 
 OmegaConf.register_resolver("bundled", lambda name: str(PRESETS / name), replace=True)
 
@@ -55,7 +56,7 @@ def read_settings(source: ConfigSource, overrides: Sequence[str] = ()) -> Settin
         if "=" not in override:
             raise InputError(f"'{override}' is not an override. Write key=value, such as output=runs/second.")
     try:
-        written = OmegaConf.create(dict(source)) if isinstance(source, Mapping) else OmegaConf.load(_find(origin))
+        written = OmegaConf.create(dict(source)) if isinstance(source, Mapping) else _load(_find(origin))
         if not isinstance(written, DictConfig):
             raise InputError(f"{origin}: a config is a mapping with the keys data and models.")
         for override in overrides:
@@ -65,6 +66,25 @@ def read_settings(source: ConfigSource, overrides: Sequence[str] = ()) -> Settin
     except OmegaConfBaseException as error:
         raise InputError(f"{origin}: {_explain(error, '')}") from error
     return Settings(origin, written)
+
+
+def _load(path: Path) -> Any:
+    """YAML would read the names `no` and `1.10` as False and 1.1, and the revision 0123456 as an octal number."""
+    written = OmegaConf.load(path)
+    root = compose(path.read_bytes(), SafeLoader)
+    misread = [node for node in _text_nodes(root) if node.tag not in (TEXT, MERGE)] if root else []
+    for node in misread:
+        node.tag = TEXT
+    return OmegaConf.create(serialize(root)) if root and misread else written
+
+
+def _text_nodes(node: Node, depth: int = 0) -> Iterator[ScalarNode]:
+    for key, value in node.value if isinstance(node, MappingNode) else ():
+        if depth == 1:
+            yield key
+        if isinstance(value, ScalarNode) and re.fullmatch(r"0\d+", value.value):
+            yield value
+        yield from _text_nodes(value, depth + 1)
 
 
 def _apply(written: DictConfig, override: str) -> None:

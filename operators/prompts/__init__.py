@@ -21,7 +21,10 @@ def bundled(name: str) -> str:
 
 def render(source: str, **variables: Any) -> str:
     """In one pass, so that users' text which looks like a placeholder stays text."""
-    return compile_template(source).render(**variables).strip()
+    try:
+        return compile_template(source).render(**variables).strip()
+    except (TemplateError, ArithmeticError, TypeError, ValueError) as error:
+        raise InputError(f"template cannot be rendered: {error}.") from error
 
 
 def prompt(name: str, /, **variables: Any) -> str:
