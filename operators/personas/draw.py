@@ -127,7 +127,7 @@ class Shortlist:
                 (name, 1 if draw.balanced else count, position(str(draw.seed), name) / 2**64)
                 for name, count in self.strata.items()
             ],
-            ["stratum", "weight", "offset"],
+            {"stratum": pl.String, "weight": pl.Int64, "offset": pl.Float64},
             orient="row",
         )
         queue = self._places.join(strata, on="stratum").with_columns(turn=(_RANK - pl.col("offset")) / pl.col("weight"))
@@ -141,6 +141,8 @@ class Shortlist:
         return queue.filter(pl.col("user_id").is_in(first.implode())).select("stratum", "user_id", "part", "row")
 
     def _check(self) -> None:
+        if not self.records:
+            raise InputError("The population is empty: its files have no rows. Check that the export finished.")
         for name, labels in self._labels.items():
             if not labels:
                 raise InputError(f"No record has a value for the field '{name}'. Check its spelling.")

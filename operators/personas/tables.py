@@ -28,7 +28,7 @@ def labels_of(raw: Mapping[Any, Any], depth: int = 0) -> dict[str, str]:
     """The values that are not blank, as text. Field b of an object a is named `a.b`."""
     if depth > MAX_NESTING:
         raise values.BadValue(f"is nested over {MAX_NESTING} levels deep, which is the limit. Flatten it")
-    labels = {}
+    labels: dict[str, str] = {}
     for name, value in raw.items():
         if isinstance(value, dict):
             labels |= {f"{name}.{inner}": label for inner, label in labels_of(value, depth + 1).items()}

@@ -2,14 +2,16 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import orjson
 import polars as pl
 
 from forwhom.operators.errors import InputError
-from forwhom.operators.personas.persona import Part
+from forwhom.operators.personas.persona import Part, Persona
 
 WHERE = "\0where"  # no field has this name
+_BATCH_ROWS = 500  # a record of a thousand fields is large as Python objects
 
 
 @dataclass(frozen=True)
@@ -21,15 +23,18 @@ class Description:
 
 
 def user_rows(description: Description, part: Part, places: Collection[int]) -> pl.DataFrame:
-    rows = []
-    for persona in part.personas(places):
-        history = persona.history
-        if not isinstance(history, str | None):
-            history = orjson.dumps(history, default=str).decode()
-        text = persona.describe(description.fields, description.labels)
-        rows.append(persona.fields | {"user_id": persona.user_id, "persona": text, "history": history})
-        rows[-1][WHERE] = persona.where
-    return pl.DataFrame(rows, dict.fromkeys({name for row in rows for name in row}, pl.String))
+    rows, tables = (_user_row(description, persona) for persona in part.personas(places)), []
+    while batch := list(islice(rows, _BATCH_ROWS)):
+        tables.append(pl.DataFrame(batch, dict.fromkeys({name for row in batch for name in row}, pl.String)))
+    return pl.concat(tables, how="diagonal")
+
+
+def _user_row(description: Description, persona: Persona) -> dict[str, str | None]:
+    history = persona.history
+    if not isinstance(history, str | None):
+        history = orjson.dumps(history, default=str).decode()
+    text = persona.describe(description.fields, description.labels)
+    return {**persona.fields, "user_id": persona.user_id, "persona": text, "history": history, WHERE: persona.where}
 
 
 def joined(parts: Sequence[pl.DataFrame]) -> pl.DataFrame:

@@ -15,7 +15,7 @@ _NULL = "tag:yaml.org,2002:null"
 class _TextLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
     """Labels stay as written: plain YAML would read No as false, and 0030 as 24."""
 
-    yaml_implicit_resolvers: ClassVar[dict[str, Any]] = {
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {
         first: [resolver for resolver in resolvers if resolver[0] == _NULL]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }

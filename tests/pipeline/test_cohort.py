@@ -1,4 +1,3 @@
-import random
 from collections import Counter
 
 import polars as pl
@@ -12,11 +11,7 @@ from forwhom.operators.personas.draw import Draw, Shortlist
 from forwhom.operators.personas.parts import find_parts
 from forwhom.operators.sources import SOURCES, prepare
 from support.jobs import pairs, write_rows
-
-REGIONS = ["north"] * 12 + ["south"] * 6 + ["west"] * 2
-PEOPLE = [
-    {"user_id": f"u{row}", "region": REGIONS[row % 20], "age": [20, 40, None][row // 20 % 3]} for row in range(600)
-]
+from support.personas import PEOPLE
 
 
 @pytest.fixture
@@ -59,25 +54,6 @@ def test_every_record_has_the_same_chance_even_in_a_tiny_stratum(tmp_path):
     assert stats.chisquare([counts[str(row)] for row in range(20)]).pvalue > 0.01
 
 
-@pytest.mark.usefixtures("ray_of_two_cpus")
-def test_files_shuffled_and_split_for_ray_give_the_same_cohort(draw, tmp_path):
-    settings = {"size": 47, "stratify": ["region", "age"], "seed": 3}
-    expected = draw(**settings)
-    shuffled = pl.DataFrame(random.Random(0).sample(PEOPLE, len(PEOPLE)))
-    folder = tmp_path / "split"
-    folder.mkdir()
-    shuffled[:100].write_csv(folder / "a.csv")
-    shuffled[100:350].write_parquet(folder / "b.parquet", row_group_size=64)
-    shuffled[350:].write_ndjson(folder / "c.jsonl")
-    found = forwhom.cohort(folder, tmp_path / "other.parquet", **settings)
-    assert found.strata.equals(expected.strata)
-    assert pl.read_parquet(found.path).equals(pl.read_parquet(expected.path))
-
-    (folder / "d.jsonl").write_text('{"user_id": ""}')
-    with pytest.raises(forwhom.InputError, match=r"^\S+d.jsonl, line 1: 'user_id' is blank"):
-        forwhom.cohort(folder, tmp_path / "other.parquet", **settings)
-
-
 @pytest.mark.parametrize("suffix", ["parquet", "jsonl", "csv"])
 def test_any_source_takes_a_cohort_as_its_users(draw, tmp_path, suffix):
     people = [row | {"history": ["one, two", "three"]} for row in PEOPLE[:4]]
@@ -98,6 +74,8 @@ def test_a_repeated_record_is_drawn_once(draw):
     ("settings", "message"),
     [
         ({"size": 601}, "Only 600 distinct personas"),
+        ({"rows": []}, "population is empty"),
+        ({"rows": PEOPLE[:12] + PEOPLE[32:38], "where": {"region": "south", "age": 20}}, "Only 0 distinct"),
         ({"size": 0}, "size is 0"),
         ({"where": {"region": ["north", "soth"]}}, "No record has 'soth' as its region. Did you mean 'south'"),
         ({"stratify": ["regin"]}, "No record has a value for the field 'regin'"),

@@ -1,3 +1,4 @@
+import random
 from pathlib import Path
 
 import polars as pl
@@ -6,7 +7,9 @@ from rich.console import Console
 
 import forwhom
 from forwhom.pipeline.summary import summary
+from forwhom.pipeline.tracking.entries import child_entries, parent_entry
 from support.jobs import DRINKS, config, pairs, write_rows
+from support.personas import PEOPLE
 
 SIDES = {  # each test's a and b
     "split": ("tea", "coffee"),
@@ -126,5 +129,31 @@ def test_the_report_and_the_terminal_say_simulated_and_rank_nobody(run):
         assert "scores best on ab" not in text
         assert "1 of 2 calls were right" in text
     assert "Simulated A/B test: ab" in page
+    assert "missing for holed, so there is no call" in page
     assert "&lt;b&gt;water" in page
     assert "<b>water" not in page
+
+
+def test_mlflow_is_told_which_cells_are_simulated(run):
+    tags = {(entry.tags["dataset"], entry.tags.get("simulated")) for entry in child_entries(run)}
+    assert tags == {("ab", "true"), ("poll", "true"), ("mine", None)}
+    assert parent_entry(run).tags["simulated"] == "true"
+
+
+@pytest.mark.usefixtures("ray_of_two_cpus")
+def test_files_shuffled_and_split_for_ray_data_give_the_same_cohort(tmp_path):
+    settings = {"size": 47, "stratify": ["region", "age"], "seed": 3}
+    expected = forwhom.cohort(write_rows(tmp_path / "people.jsonl", PEOPLE), tmp_path / "one.parquet", **settings)
+    shuffled = pl.DataFrame(random.Random(0).sample(PEOPLE, len(PEOPLE)))
+    folder = tmp_path / "split"
+    folder.mkdir()
+    shuffled[:100].write_csv(folder / "a.csv")
+    shuffled[100:350].write_parquet(folder / "b.parquet", row_group_size=64)
+    shuffled[350:].write_ndjson(folder / "c.jsonl")
+    found = forwhom.cohort(folder, tmp_path / "other.parquet", **settings)
+    assert found.strata.equals(expected.strata)
+    assert Path(found.path).read_bytes() == Path(expected.path).read_bytes()
+
+    (folder / "a.csv").write_text("user_id,age\n,1")
+    with pytest.raises(forwhom.InputError, match=r"^\S+a.csv, line 2: 'user_id' is blank"):
+        forwhom.cohort(folder, tmp_path / "other.parquet", **settings)

@@ -8,6 +8,11 @@ import pyarrow.parquet as pq
 from forwhom.operators.personas.packed import CODEBOOK, Codebook
 from support.speakers import text_of
 
+REGIONS = ["north"] * 12 + ["south"] * 6 + ["west"] * 2
+PEOPLE = [
+    {"user_id": f"u{row}", "region": REGIONS[row % 20], "age": [20, 40, None][row // 20 % 3]} for row in range(600)
+]
+
 
 def _in_character(chat):
     text = text_of(chat)

@@ -96,6 +96,8 @@ def _scale(row: Row) -> list[str]:
         labels = [first, *[""] * (len(points) - 2), last]
     elif high is not None and len(labels) != high - low + 1:
         raise row.error("options", f"has {len(labels)} labels for {high - low + 1} points. Give each point one")
+    elif all(label.removeprefix("-").isdigit() for label in labels):
+        return labels
     return [
         f"{point}" if label in ("", str(point)) else f"{point} ({label})" for point, label in enumerate(labels, low)
     ]

@@ -32,6 +32,7 @@ class Simulation:
     is_ab_test: bool
     figures: list[tuple[str, str]]  # each with its heading
     not_drawn: int
+    patchy: list[str]  # the tests or questions that have too many unscored items
     order_flip: float | None
     accuracy: list[Row]
 
@@ -53,7 +54,7 @@ def section(results: Results) -> Section | None:
 def _simulation(board: Board, model: str) -> Simulation:
     table, is_ab_test = predictions(board), board.metric == EFFECT
     own = table.filter(model=model, context=board.context)
-    units = own.partition_by("test" if is_ab_test else "question")
+    units = own.partition_by(unit := "test" if is_ab_test else "question")
     if is_ab_test:
         beside = _baselines(board, model, table)
         figures = [("Every test", _effects(own.filter(IS_WHOLE), beside, by_test=True))] if len(units) > 1 else []
@@ -66,11 +67,13 @@ def _simulation(board: Board, model: str) -> Simulation:
         others = table.filter(IS_WHOLE, pl.col("context") != board.context, model=model)
         figures = [(rows["question"][0], _answers(rows, others)) for rows in units[:MAX_UNITS]]
     cell = {"dataset": board.dataset, "model": model, "context": board.context}
-    order_flip = board.results.metrics.filter(metric="order_flip", **cell)["item_mean"].to_list()
+    order_flip = next(iter(board.results.metrics.filter(metric="order_flip", **cell)["item_mean"]), None)
     accuracy = board.results.simulated_accuracy.filter(dataset=board.dataset)
-    accuracy = pl.concat([accuracy.filter(**cell), accuracy.filter(by="all").remove(**cell)])
+    baselines = accuracy.filter((pl.col("model") == model) != (pl.col("context") == board.context), by="all")
+    accuracy = pl.concat([accuracy.filter(**cell), baselines])
     not_drawn = max(len(units) - MAX_UNITS, 0)
-    return Simulation(board, model, is_ab_test, figures, not_drawn, next(iter(order_flip), None), accuracy.to_dicts())
+    patchy = own.filter(IS_WHOLE, pl.col("unscored_rate") > board.results.analysis.max_unscored)[unit].to_list()
+    return Simulation(board, model, is_ab_test, figures, not_drawn, patchy, order_flip, accuracy.to_dicts())
 
 
 def _baselines(board: Board, model: str, table: pl.DataFrame) -> dict[str, pl.DataFrame]:
@@ -128,4 +131,4 @@ def _answers(table: pl.DataFrame, other_contexts: pl.DataFrame) -> str:
     if len(told_nothing):
         columns["no\ncontext"] = list(map(percent, told_nothing["share"]))
     points = [Point(row["option"], row["share"], row["low"], row["high"], BLUE) for row in rows]
-    return charts.intervals("simulated share of answers", points, columns)
+    return charts.intervals("simulated share of answers", points, columns, reference=(0, ""))

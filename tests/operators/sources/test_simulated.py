@@ -32,6 +32,13 @@ def test_a_questionnaire_reads_alike_as_yaml_and_as_a_table(load, write):
     assert load("survey", write("survey.csv", SAME_AS_A_TABLE), users=USERS).dataset.digest == data.dataset.digest
 
 
+def test_a_scale_of_numbers_keeps_them_and_a_scale_of_words_gets_them(load):
+    scales = {"numbers": [0, 1, 2], "words": ["never", "often"]}
+    rows = [{"id": name, "prompt": name, "type": "likert", "options": options} for name, options in scales.items()]
+    found = {tuple(item["candidates"]) for item in load("survey", rows, users=USERS).in_source_order()}
+    assert found == {("0", "1", "2"), ("1 (never)", "2 (often)")}
+
+
 def test_each_user_gets_their_own_prompts_of_every_test_in_any_row_order(load):
     data = load("ab_test", COMPARISONS, users=USERS + USERS[:1], prompts_per_user=2)
     assert set(data.items.group_by("user_id", "segment.ab_test").len()["len"]) == {2}
