@@ -83,7 +83,8 @@ class Shard:
     def batch(self, view: str, answers: bool = False) -> Batch:
         """The batch that a scorer starts from. Open and true-or-false questions are only for one that `answers`."""
         told = self.table(f"cases-{_file_name(view)}")
-        cases = self._cases().drop(set(told.collect_schema()) - {"item_id"}, strict=False).join(told, on="item_id")
+        cases = self._cases().with_columns(original_prompt="prompt")  # for graders, who must not see a context's aid
+        cases = cases.drop(set(told.collect_schema()) - {"item_id"}, strict=False).join(told, on="item_id")
         if self.dataset.question in (OPEN, TRUE_FALSE) and not answers:
             cases = cases.with_columns(status=pl.lit(status.NOT_ASKED))
         return Batch(cases, self.table(f"profiles-{_file_name(view)}"))

@@ -33,7 +33,7 @@ def _ask(judge: Labelling, case: Case) -> list[Question]:
         return []
     points, labels = POINTS[case["headline"]]
     shown = {"answer": case["answer"], "preference": case["answer_key"]["preference"], "labels": labels}
-    shown |= {"question": prompts.prompt("question", messages=case["prompt"]), "reasoning": judge.reasoning}
+    shown |= {"question": prompts.prompt("question", messages=case["original_prompt"]), "reasoning": judge.reasoning}
     endings = [prompts.prompt("following", point=point, **shown) for point in points]
     return [Question(case["user_hash"], "", judge.task("Grade:", labels), endings)]
 
