@@ -46,7 +46,7 @@ def build(config: ConfigSource, overrides: Sequence[str], show_progress: bool) -
     places, builder, source = read_config(config, overrides)
     output, lasting = Folder.at(places.output), Folder.at(places.cache)
     check_replaceable(output)
-    work_folder = output / WORK / uuid4().hex
+    work_folder = output / WORK / (own := uuid4().hex)
     with ProgressBar(show_progress) as progress, Cluster(places.ray) as cluster:
         cluster.check_shared(written={"output": output, "cache": lasting})
         prefer_vllm(builder, cluster.has_gpus)
@@ -68,7 +68,9 @@ def build(config: ConfigSource, overrides: Sequence[str], show_progress: bool) -
                 staged.write_bytes(name, text.encode())
             return replace_build(output, staged, conclusion.facts | {"usage": dict(scheduler.usage[NAME])})
         finally:
-            output.remove(WORK)
+            (output / WORK).remove(own)
+            if not (output / WORK).files(recursive=True):
+                output.remove(WORK)
 
 
 def review(build: str | Path, sheet: str | Path) -> pl.DataFrame:

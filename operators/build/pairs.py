@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeVar
 import polars as pl
 
 from forwhom.operators import prompts, status
-from forwhom.operators.asking import Case, Question, case_round, probabilities
+from forwhom.operators.asking import Case, Question, case_round, probabilities, was_cut_off
 from forwhom.operators.build import pairs_card, pairs_files
 from forwhom.operators.build.builder import Builder, Built, Conclusion, Row
 from forwhom.operators.contexts import Context
@@ -28,7 +28,7 @@ from forwhom.operators.sources.formats.questions import LampQa, Questions
 T = TypeVar("T")
 
 QUALITIES = ("correct", "relevant", "helpful")
-TOKENS_PER_WORD = 3  # so many that an answer which is cut off is also past the limit in words
+TOKENS_PER_WORD = 3
 WORDS_ALLOWED = 1.5  # times those asked for
 CHECKS = {"chosen_is_good": pl.Boolean, "rejected_is_good": pl.Boolean, "grades": pl.List(pl.Float64)}
 
@@ -106,7 +106,8 @@ class PairsBuilder(Builder):
         answers = list(replies[0].texts or ())
         problems = {
             "empty_answer": not all(answers),
-            "answer_too_long": any(len(answer.split()) > WORDS_ALLOWED * self.words for answer in answers),
+            "answer_too_long": was_cut_off(replies[0])
+            or any(len(answer.split()) > WORDS_ALLOWED * self.words for answer in answers),
             "same_answers": answers[0] == answers[1],
         }
         return {"candidates": answers, "status": _first(problems)}
@@ -130,7 +131,7 @@ def _first(problems: Mapping[str, bool]) -> str:
 
 def _drop_repeats(batch: Batch) -> Batch:
     """A log of votes has one question many times."""
-    is_first = pl.struct("user_id", "prompt_id").is_first_distinct()
+    is_first = pl.struct("user_id", "prompt_id", "status").is_first_distinct()
     kept = pl.when(IS_OK & ~is_first).then(pl.lit("repeated_question")).otherwise("status")
     return replace(batch, cases=batch.cases.sort("user_hash", "item_id")).with_columns(status=kept)
 

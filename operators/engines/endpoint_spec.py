@@ -28,7 +28,7 @@ class EndpointSpec:
         cls, settings: ModelSettings, readout: Readout, head_weights: Sequence[float] | None = None
     ) -> "EndpointSpec":
         url = urlsplit(settings.base_url or OPENAI_URL)
-        if url.scheme not in ("http", "https") or not url.hostname or url.username or url.query:
+        if url.scheme not in ("http", "https") or not url.hostname or "@" in url.netloc or url.query:
             raise InputError("base_url must be like https://host/v1, with no key in it. A key goes in api_key_env.")
         # A reward is asked for by token ids, so it cannot do without the tokenizer.
         tokenizer = settings.tokenizer or (settings.model if readout == "reward" else None)

@@ -1,8 +1,9 @@
 """Ask a language model whose tokenizer we hold: for its labels' probabilities, for text, or for both."""
 
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -14,7 +15,17 @@ from forwhom.operators.engines.gathering import gather
 from forwhom.operators.engines.labels import LabelTokens
 from forwhom.operators.engines.prefix_tree import Ids
 from forwhom.operators.engines.request import Reply, Request, Task
-from forwhom.operators.engines.verdicts import Said, after_thought, from_probabilities, from_text, has_thought, joined
+from forwhom.operators.engines.verdicts import (
+    Said,
+    after_thought,
+    from_probabilities,
+    from_text,
+    has_thought,
+    joined,
+    with_plain_thought_marks,
+)
+
+OUT_OF_ROOM = "out_of_room"  # never leaves this file
 
 
 @dataclass(frozen=True)
@@ -63,6 +74,9 @@ class LanguageEngine:
         self.encoder = encoder
         self.thinking, self.thinking_tokens = thinking, thinking_tokens
         self.labels = LabelTokens(encoder.tokenizer)
+        added = encoder.tokenizer.added_tokens_decoder.values()
+        special = [re.escape(token.content) for token in added if token.special and not has_thought(token.content)]
+        self._special_token = re.compile("|".join(special) or "(?!)")
 
     @property
     def tokens(self) -> int:
@@ -73,16 +87,31 @@ class LanguageEngine:
         return self.backend.generated
 
     def answer(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]:
+        """A model that thinks unasked, and runs out of room, is asked again with room for the thought."""
+        thinking = []
+        for index, reply in self._answer(requests):
+            if reply.status == OUT_OF_ROOM:
+                thinking.append(index)
+            else:
+                yield index, reply
+        room = min(self.thinking_tokens, self.encoder.max_tokens // 2)
+        tasks = [replace(requests[at].task, max_new_tokens=requests[at].task.max_new_tokens + room) for at in thinking]
+        again = [replace(requests[at], task=task) for at, task in zip(thinking, tasks, strict=True)]
+        for place, reply in self._answer(again, last_try=True):
+            yield thinking[place], reply
+
+    def _answer(self, requests: Sequence[Request], last_try: bool = False) -> Iterator[tuple[int, Reply]]:
+        say = partial(self._say, last_try or self.thinking)
         for offset, encoded in self.encoder.windows(requests):
-            tasks = [request.task for request in islice(requests, offset, offset + len(encoded))]
+            tasks = [request.task for request in requests[offset : offset + len(encoded)]]
             asks = [(row.ids, task) for result, task in zip(encoded, tasks, strict=True) for row in result.rows]
-            for index, parts in gather([len(result.rows) for result in encoded], asks, _identity, self._say):
+            for index, parts in gather([len(result.rows) for result in encoded], asks, _identity, say):
                 yield offset + index, joined(encoded[index].reply, parts) if parts else encoded[index].reply
 
-    def _say(self, distinct: Sequence[tuple[Ids, Task]]) -> Iterator[tuple[int, Said]]:
+    def _say(self, has_room: bool, distinct: Sequence[tuple[Ids, Task]]) -> Iterator[tuple[int, Said]]:
         asks = [_Ask(place, ids, task) for place, (ids, task) in enumerate(distinct)]
         yield from self._choose([ask for ask in asks if not ask.task.max_new_tokens])
-        yield from self._write([ask for ask in asks if ask.task.max_new_tokens], self.thinking)
+        yield from self._write([ask for ask in asks if ask.task.max_new_tokens], has_room)
 
     def _choose(self, asks: Sequence[_Ask]) -> Iterator[tuple[int, Said]]:
         if not asks:
@@ -96,36 +125,35 @@ class LanguageEngine:
                 continue
             yield ask.place, from_probabilities(spellings[index].by_label(probabilities), ask.text)
 
-    def _write(self, asks: Sequence[_Ask], room_to_think: bool) -> Iterator[tuple[int, Said]]:
+    def _write(self, asks: Sequence[_Ask], has_room: bool) -> Iterator[tuple[int, Said]]:
         if not asks:
             return
-        cut_thoughts, without_label = [], []
-        samplings = [self._sampling(ask, room_to_think) for ask in asks]
+        without_label = []
+        samplings = [self._sampling(ask) for ask in asks]
         for index, generated in self.backend.generate([ask.ids for ask in asks], samplings):
             ask = asks[index]
             if generated is None:
                 yield ask.place, Said(status=status.FAILED)
                 continue
             text = self._decode(ask.ids, generated.ids)
-            said = from_text(text, ask.task)
-            if generated.stop is None and has_thought(text) and not room_to_think:
-                cut_thoughts.append(ask)
+            said = from_text(text, ask.task, is_cut=generated.stop is None)
+            if generated.stop is None and has_thought(text) and not has_room:
+                yield ask.place, Said(status=OUT_OF_ROOM)
             elif said.status == status.UNPARSED and after_thought(text) is not None:
                 ids = np.concatenate([ask.ids, generated.ids, self.labels.of(ask.task).closing]).astype(np.int32)
                 without_label.append(replace(ask, ids=ids, text=text))
             else:
                 yield ask.place, said
-        # A model that thinks unasked gets the room for it, and one that gave no label is made to give one.
-        yield from self._write(cut_thoughts, room_to_think=True)
+        # A model that gave no label is made to give one.
         for place, said in self._choose(without_label):
             best = max(said.probabilities, default=0)
             winners = [float(value == best) for value in said.probabilities]
             yield place, from_probabilities(winners, said.text) if said.status == status.OK else said
 
-    def _sampling(self, ask: _Ask, room_to_think: bool) -> Sampling:
+    def _sampling(self, ask: _Ask) -> Sampling:
         task = ask.task
         spare = self.encoder.max_tokens - len(ask.ids) - task.room
-        tokens = task.max_new_tokens + (min(self.thinking_tokens, spare) if room_to_think else 0)
+        tokens = task.max_new_tokens + (min(self.thinking_tokens, spare) if self.thinking else 0)
         # One seed for many prompts would give them all the same random numbers.
         seed = xxhash.xxh3_64_intdigest(ask.ids.tobytes() + str(task.seed).encode()) >> 1
         return Sampling(tokens, task.temperature, task.top_p, seed)
@@ -133,7 +161,8 @@ class LanguageEngine:
     def _decode(self, prompt: Ids, ids: list[int]) -> str:
         decode = self.encoder.tokenizer.decode
         opened = "<think>" if decode(prompt[-16:].tolist()).rstrip().endswith("<think>") else ""
-        return opened + decode(ids, clean_up_tokenization_spaces=False)
+        text = with_plain_thought_marks(opened + decode(ids, clean_up_tokenization_spaces=False))
+        return self._special_token.sub("", text)
 
 
 def _identity(ask: tuple[Ids, Task]) -> Hashable:

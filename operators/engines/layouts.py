@@ -13,7 +13,7 @@ from jinja2 import TemplateError
 from forwhom.operators.engines.labels import LabelTokens
 from forwhom.operators.engines.prefix_tree import Ids, common_length
 from forwhom.operators.engines.request import Message, Request, lead_with
-from forwhom.operators.engines.tokenizing import SharedStarts
+from forwhom.operators.engines.tokenizing import SharedStarts, tokenize
 
 # Some chat templates print today's date, which would change every score overnight.
 TEMPLATE_DATE = date(2024, 7, 26)
@@ -114,6 +114,14 @@ class PromptLayout(ChatLayout):
         # A label is added and cut off again, since the tokens before it depend on what follows them.
         starts = [self._before_response(messages, enable_thinking=False) for messages in conversations]
         return [f"{start}{task.lead} {task.labels[0]}" for start in starts]
+
+    def stop_tokens(self) -> set[int]:
+        """The end-of-text token, and the special token with which the template closes a reply."""
+        [text] = self._render([[{"role": "user", "content": "a"}, {"role": "assistant", "content": RESPONSE_MARK}]])
+        [closing] = tokenize(self.tokenizer, [text.rpartition(RESPONSE_MARK)[2]])
+        added = self.tokenizer.added_tokens_decoder
+        special = [token for token in closing.tolist() if token in added and added[token].special]
+        return {*special[:1], self.tokenizer.eos_token_id} - {None}
 
     def _rows(self, request: Request, ids: list[Ids]) -> list[Row]:
         end = None if request.task.max_new_tokens else -self.labels.of(request.task).surplus

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from forwhom.operators.engines.encoder import Encoder
 from forwhom.operators.engines.language_engine import LanguageEngine
+from forwhom.operators.engines.layouts import PromptLayout
 from forwhom.operators.engines.local_spec import LocalSpec
 from forwhom.operators.engines.passes import run_head_in_float32
 from forwhom.operators.engines.request import Engine, Hardware
@@ -43,9 +44,8 @@ def load_engine(spec: LocalSpec, hardware: Hardware) -> Engine:
 
 def stop_tokens(model: Any, tokenizer: Any) -> set[int]:
     own = model.generation_config.eos_token_id
-    return {
-        token for token in [*(own if isinstance(own, list) else [own]), tokenizer.eos_token_id] if token is not None
-    }
+    listed = [] if own is None else own if isinstance(own, list) else [own]
+    return {*listed, *PromptLayout(tokenizer, thinking=False).stop_tokens()}
 
 
 def load_model(spec: LocalSpec, hardware: Hardware) -> tuple[Any, Encoder]:
@@ -69,9 +69,7 @@ def _check_vocabulary(spec: LocalSpec, tokenizer: Any) -> None:
     """A reference model reads ids from the policy's tokenizer, and a base model from its adapter's."""
     if spec.base.tokenizer_digest in (None, spec.tokenizer.tokenizer_digest):
         return
-    own = AutoTokenizer.from_pretrained(
-        spec.base.name, trust_remote_code=spec.settings.trust_remote_code, **spec.base.pinned
-    )
+    own = spec.load_tokenizer(spec.base)
     if not own.get_vocab().items() - own.get_added_vocab().items() <= tokenizer.get_vocab().items():
         raise InputError(f"'{spec.base.name}' and '{spec.tokenizer.name}' have different vocabularies.")
 

@@ -171,17 +171,27 @@ class LocalSpec:
             return (500_000, 2_000_000) if on_gpu else (60_000, 120_000)
         return (100_000, 2_000_000) if on_gpu else (4_000, 60_000)
 
-    def encoder(self) -> "Encoder":
+    def load_tokenizer(self, checkpoint: Checkpoint) -> Any:
         from transformers import AutoTokenizer
+
+        # vLLM brings Mistral's own library, whose tokenizer would otherwise be chosen, and has no chat template.
+        options = {"trust_remote_code": self.settings.trust_remote_code, "mistral_format": False}
+        return AutoTokenizer.from_pretrained(checkpoint.name, **options, **checkpoint.pinned)
+
+    def encoder(self) -> "Encoder":
+        from transformers.utils import has_file
 
         from forwhom.operators.engines.encoder import Encoder
 
-        tokenizer = AutoTokenizer.from_pretrained(
-            self.tokenizer.name, trust_remote_code=self.settings.trust_remote_code, **self.tokenizer.pinned
-        )
+        tokenizer = self.load_tokenizer(self.tokenizer)
         tokenizer.chat_template = self.settings.chat_template or tokenizer.chat_template
         if self.readout == "reward" and not tokenizer.chat_template:
             self._check_reads_pairs(tokenizer)
+        is_bare = self.readout == "language" and not tokenizer.chat_template
+        if is_bare and has_file(self.tokenizer.name, "chat_template.json", **self.tokenizer.pinned):
+            raise InputError(
+                f"'{self.name}' has its chat template only in chat_template.json. Set chat_template to it."
+            )
         own_limit = min(tokenizer.model_max_length, self._limit)
         return Encoder(tokenizer, self.settings.max_tokens or own_limit, self.readout, self.settings.thought_room)
 

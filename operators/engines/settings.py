@@ -17,6 +17,7 @@ ENGINES_OF = {
     "token_budget": (TRANSFORMERS, VLLM),
     "compile": (TRANSFORMERS, VLLM),
     "dtype": (TRANSFORMERS, VLLM),
+    **dict.fromkeys(("model", "max_tokens", "chat_template"), (TRANSFORMERS, VLLM, OPENAI)),
     "options": (VLLM, OPENAI, PLUGIN),
     **dict.fromkeys(("base_url", "api_key_env", "tokenizer", "concurrency", "timeout", "retries"), (OPENAI,)),
 }

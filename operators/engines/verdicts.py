@@ -10,7 +10,8 @@ from forwhom.operators.engines.request import Reply, Task
 # With less than this on all labels together, the model was about to say something else, such as a thought.
 LEAST_PROBABILITY = 0.01
 
-_OPENS, _CLOSES = re.compile(r"<think>|\[THINK\]"), re.compile(r"</think>|\[/THINK\]")
+_OPENS = re.compile(r"<think>|\[THINK\]|<\|channel\|>analysis")
+_CLOSES = re.compile(r"</think>|\[/THINK\]|<\|channel\|>final<\|message\|>")
 _DECORATION = r"""[\s"'*`_#\[\(<]*+"""
 _VALUE = r"(?:(?i:answer|option|response|version) +)?(?P<value>-?\w++(?:[.,]\d+)?)"
 _SCALE = re.compile(r"[*`_\]]* ?(?:/|out of) ?(\d+)")
@@ -27,7 +28,7 @@ class Said:
     """The reply to one ending of a request."""
 
     text: str = ""
-    probabilities: Sequence[float] = ()
+    probabilities: Sequence[float] = ()  # of the labels; without labels, 1 if the text ended and 0 if it was cut off
     status: str = status.OK
 
 
@@ -44,16 +45,25 @@ def after_thought(text: str) -> str | None:
     return None if _OPENS.search(answer) else answer
 
 
+def with_plain_thought_marks(text: str) -> str:
+    return _OPENS.sub("<think>", _CLOSES.sub("</think>", text))
+
+
 def has_thought(text: str) -> bool:
     return bool(_OPENS.search(text) or _CLOSES.search(text))
 
 
-def find_label(text: str, task: Task) -> tuple[int, int] | None:
-    """The label that the reply ends on, and where in the text it stands."""
+def find_label(text: str, task: Task, is_cut: bool = False) -> tuple[int, int] | None:
+    """The label that the reply ends on, and where in the text it stands.
+
+    In a reply that was cut off, a remark in passing is no verdict: the mark must open a line or be a JSON key.
+    """
     if (answer := after_thought(text)) is None:
         return None
     word = re.escape(task.lead.rstrip(":"))
-    marks = list(re.finditer(rf"""(?i:\b{word})["'*_]*+(?: *:| is\b:?){_DECORATION}{_VALUE}""", answer))
+    opening = r"""(?m:^[ *_#]*+|[{,]\s*+")""" if is_cut else r"\b"
+    mark = rf"""{opening}(?i:{word})["'*_]*+(?: *:|(?P<in_prose> is\b:?)){_DECORATION}{_VALUE}"""
+    marks = [found for found in re.finditer(mark, answer) if not found["in_prose"] or found["value"] in task.labels]
     if not (found := marks[-1] if marks else _ALONE.fullmatch(answer)):
         return None
     end = found.end("value")
@@ -69,11 +79,11 @@ def find_label(text: str, task: Task) -> tuple[int, int] | None:
     return matching.index(True), len(text) - len(answer) + found.start("value")
 
 
-def from_text(text: str, task: Task) -> Said:
+def from_text(text: str, task: Task, is_cut: bool = False) -> Said:
     if not task.labels:
         answer = after_thought(text)
-        return Said(text, status=status.UNPARSED) if answer is None else Said(answer.strip())
-    if not (found := find_label(text, task)):
+        return Said(text, status=status.UNPARSED) if answer is None else Said(answer.strip(), [float(not is_cut)])
+    if not (found := find_label(text, task, is_cut)):
         return Said(text, status=status.UNPARSED)
     return Said(text, [float(place == found[0]) for place in range(len(task.labels))])
 

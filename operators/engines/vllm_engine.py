@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from itertools import count
 from queue import SimpleQueue
 from threading import Thread
@@ -10,7 +11,7 @@ from typing import Any
 
 from forwhom.operators.engines.encoder import Encoder
 from forwhom.operators.engines.language_engine import Generated, LanguageEngine, Sampling
-from forwhom.operators.engines.layouts import Row
+from forwhom.operators.engines.layouts import PromptLayout, Row
 from forwhom.operators.engines.local_spec import LocalSpec
 from forwhom.operators.engines.prefix_tree import Ids, tree_order
 from forwhom.operators.engines.request import Engine, Hardware, Profile, Reply, Request
@@ -39,16 +40,17 @@ def start_vllm(spec: LocalSpec, hardware: Hardware) -> Engine:
 
     torch.set_num_threads(hardware.threads)
     encoder, settings = spec.encoder(), spec.settings
-    queue = Queue(LLM(**engine_arguments(spec, hardware, encoder.max_tokens)).llm_engine)
+    queue = Queue(lambda: LLM(**engine_arguments(spec, hardware, encoder.max_tokens)).llm_engine)
     spec.base.check_unchanged()
     if isinstance(settings, LanguageModel):
-        return LanguageEngine(VllmBackend(queue), encoder, settings.thinking, settings.thinking_tokens)
+        backend = VllmBackend(queue, sorted(PromptLayout(encoder.tokenizer, thinking=False).stop_tokens()))
+        return LanguageEngine(backend, encoder, settings.thinking, settings.thinking_tokens)
     return VllmRewards(queue, encoder, spec)
 
 
 def engine_arguments(spec: LocalSpec, hardware: Hardware, max_tokens: int) -> dict[str, Any]:
     settings, cards = spec.settings, max(1, int(hardware.gpus))
-    arguments = {
+    arguments: dict[str, Any] = {
         "model": spec.base.name,
         "revision": spec.base.pinned.get("revision"),
         "tokenizer_revision": spec.base.pinned.get("revision"),
@@ -64,17 +66,20 @@ def engine_arguments(spec: LocalSpec, hardware: Hardware, max_tokens: int) -> di
         "gpu_memory_utilization": MEMORY_SHARE * min(1, hardware.gpus) if hardware.gpus else CPU_MEMORY_SHARE,
         "enforce_eager": not (hardware.gpus if settings.compile is None else settings.compile),
     }
+    if spec.readout == "language" and "quantization_config" not in spec.base.config:
+        arguments["hf_overrides"] = {"head_dtype": "float32"}  # half precision would round labels to ties
     return {name: value for name, value in arguments.items() if value is not None} | settings.options
 
 
 class Queue:
     """One thread steps the engine, and takes new requests between steps, from however many batches."""
 
-    def __init__(self, engine: Any) -> None:
-        self.engine = engine
+    def __init__(self, start: Callable[[], Any]) -> None:
         self.tokens = 0
         self._arrivals: SimpleQueue[tuple[SimpleQueue[Any], list[tuple[int, list[int], Any]]]] = SimpleQueue()
-        Thread(target=self._serve, daemon=True).start()
+        started: Future[None] = Future()
+        Thread(target=self._serve, args=(start, started), daemon=True).start()
+        started.result()
 
     def run(self, prompts: Sequence[list[int]], parameters: Sequence[Any], order: list[int]) -> Iterator[Any]:
         """Each prompt's index and output, as it ends."""
@@ -85,7 +90,12 @@ class Queue:
                 raise result
             yield result
 
-    def _serve(self) -> None:
+    def _serve(self, start: Callable[[], Any], started: Future[None]) -> None:
+        try:
+            self.engine = start()  # here, since CUDA's streams belong to a thread
+        except BaseException as error:
+            return started.set_exception(error)
+        started.set_result(None)
         names = map(str, count())
         waiting: dict[str, tuple[SimpleQueue[Any], int]] = {}
         try:
@@ -108,8 +118,8 @@ class Queue:
 
 
 class VllmBackend:
-    def __init__(self, queue: Queue) -> None:
-        self.queue = queue
+    def __init__(self, queue: Queue, stop_tokens: list[int]) -> None:
+        self.queue, self.stop_tokens = queue, stop_tokens
         self.generated = 0
 
     @property
@@ -142,7 +152,7 @@ class VllmBackend:
     def _complete(self, prompts: Sequence[Ids], settings: Sequence[dict[str, Any]]) -> Iterator[tuple[int, Any]]:
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 
-        common = {"detokenize": False, "output_kind": RequestOutputKind.FINAL_ONLY}
+        common = {"detokenize": False, "stop_token_ids": self.stop_tokens, "output_kind": RequestOutputKind.FINAL_ONLY}
         parameters = [SamplingParams(**own, **common) for own in settings]
         # Prompts that start alike go in together, while their start is still in the prefix cache.
         for index, output in self.queue.run([ids.tolist() for ids in prompts], parameters, tree_order(prompts)):

@@ -11,7 +11,8 @@ from jinja2 import TemplateError, meta
 from forwhom.operators.errors import InputError, suggest
 from forwhom.operators.templates import TEMPLATES, compile_template, read_template
 
-_BULLET = re.compile(r"\s*(?:[-*\u2022]|\d{1,2}[.)])\s+(.*)")
+_BULLET = re.compile(r"(\s*)(?:[-*\u2022]|\d{1,2}[.)])\s+(.*)")
+_REFUSAL = re.compile(r"\s*I(?:['\u2019]m| am)? (?:sorry|apologi|can['\u2019]t|cannot|unable)")
 
 
 @cache
@@ -46,8 +47,10 @@ def custom(template: str, variables: Collection[str], needed: Collection[str]) -
 
 
 def listed(text: str, most: int) -> list[str]:
-    """The distinct entries of a bulleted or numbered list; or, if the text has none, its lines."""
-    lines = text.splitlines()
-    entries = [found[1] for line in lines if (found := _BULLET.match(line))] or lines
-    cleaned = (entry.replace("**", "").strip() for entry in entries)
+    """The distinct outer entries of a bulleted or numbered list; failing one, the lines of any text but a refusal."""
+    lines = text.replace("**", "").splitlines()
+    bullets = [found for line in lines if (found := _BULLET.match(line))]
+    outermost = min((len(found[1]) for found in bullets), default=0)
+    entries = [found[2] for found in bullets if len(found[1]) <= outermost + 1]
+    cleaned = (entry.strip() for entry in entries or ([] if _REFUSAL.match(text) else lines))
     return list(dict.fromkeys(entry for entry in cleaned if any(map(str.isalnum, entry))))[:most]

@@ -139,6 +139,7 @@ def test_the_benchmarks_preset_follows_the_authors_protocol_on_the_hubs_layout(t
             for name in ("retrieved", "planner")
         ),
         *(f"{entry}.engine=support.speakers:attentive" for entry in ("models.judge", "context_options.planner")),
+        *(f"{entry}.model=''" for entry in ("models.judge", "context_options.planner")),
         f"models.judge.options.log={tmp_path}/judge",
         "mlflow.enabled=false",
     )

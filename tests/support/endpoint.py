@@ -29,7 +29,8 @@ class Handler(BaseHTTPRequestHandler):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with server.lock:
-            server.calls.append({"body": body, "path": self.path, "key": self.headers["Authorization"]})
+            sent = {"key": self.headers["Authorization"], "headers": str(self.headers)}
+            server.calls.append({"body": body, "path": self.path, **sent})
             number = len(server.calls)
             server.open += 1
             server.most_open = max(server.most_open, server.open)

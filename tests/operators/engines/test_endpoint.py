@@ -59,6 +59,30 @@ def test_an_endpoint_that_ignores_or_rejects_extras_works_by_parsing():
         assert ([reply.values for reply in replies], len(server.calls)) == ([[0, 1]] * 5, calls)
 
 
+def test_probabilities_survive_a_limit_on_their_number_and_two_tokens_of_one_spelling():
+    def script(body, _):
+        if body["top_logprobs"] > 5:
+            return error(400, "'top_logprobs': must be less than or equal to 5")
+        code, reply = completion("A", [("A", {"A": 0.5, "B": 0.3})])
+        reply["choices"][0]["logprobs"]["content"][0]["top_logprobs"].append({"token": "B", "logprob": math.log(0.2)})
+        return code, reply
+
+    with endpoint(script) as server:
+        assert ask(server)[0].values == pytest.approx([0.5, 0.5])
+
+
+def test_a_model_that_may_not_give_probabilities_is_parsed():
+    with endpoint(in_turn(error(403, "You are not allowed to request logprobs"), completion("B"))) as server:
+        assert ask(server)[0].values == [0, 1]
+
+
+def test_a_failure_keeps_its_reason_and_a_closed_port_is_named():
+    with endpoint(in_turn((200, {"error": "no credits"}))) as server:
+        assert "no credits" in ask(server)[0].texts[0]
+    with pytest.raises(InputError, match="cannot be reached"):
+        ask(server, retries=0)
+
+
 def test_429_and_5xx_are_tried_again_after_the_wait_that_they_ask_for():
     script = in_turn(error(429, "slow down"), error(503, "busy"), completion("Verdict: A"))
     with endpoint(script, retry_after_ms=150) as server:
@@ -78,6 +102,8 @@ def test_429_and_5xx_are_tried_again_after_the_wait_that_they_ask_for():
         ((200, []), "failed"),
         (completion(None), "failed"),
         (completion(["Verdict: A"]), "failed"),
+        (completion("My verdict is A. But", finish_reason="length"), "unparsed"),
+        (error(422, "`inputs` tokens + `max_new_tokens` must be <= 8"), "too_long"),
         (completion("hmm"), "unparsed"),
         (completion(None, refusal="No."), "refused"),
         (completion("Verdict: A", finish_reason="content_filter"), "refused"),
@@ -142,6 +168,8 @@ def test_a_long_history_loses_its_oldest_entries_and_control_tokens_stay_text():
 
 def test_a_thinking_model_gets_room_and_samples_get_seeds_of_their_own():
     def script(body, _):
+        if body["max_tokens"] > 3000:
+            return error(400, "This model's maximum context length is 3000 tokens")
         if body["max_tokens"] < 1000:
             return completion(None, finish_reason="length", reasoning="Let me see")
         return completion(f"<think>hmm</think> tea {body['seed']}")
@@ -155,16 +183,17 @@ def test_a_thinking_model_gets_room_and_samples_get_seeds_of_their_own():
 
 def test_openais_key_goes_to_no_other_host(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-for-openai-alone")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "api-key: sk-for-openai-alone")
     with endpoint(in_turn(completion("A"))) as server:
         ask(server)
-    assert "sk-" not in server.calls[0]["key"]
+    assert "sk-" not in server.calls[0]["headers"]
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"api_key_env": "sk-secret-by-mistake"}, "holds no key"),
-        ({"base_url": "https://me:sk-secret@localhost/v1"}, "with no key in it"),
+        ({"base_url": "https://:sk-secret@localhost/v1"}, "with no key in it"),
         ({"base_url": "http://localhost/v1?key=sk-secret"}, "with no key in it"),
     ],
 )

@@ -65,7 +65,8 @@ def test_greedy_text_and_label_probabilities_equal_those_of_each_prompt_alone(
         ids = chat_ids(tokenizer, request.messages, add_generation_prompt=True)
         new = model.generate(ids, max_new_tokens=14, do_sample=False)[0, ids.shape[1] :].tolist()
         lengths.add(len(new))
-        assert written.texts == [tokenizer.decode([token for token in new if token not in stops]).strip()]
+        text = tokenizer.decode([token for token in new if token not in stops], skip_special_tokens=True)
+        assert (written.texts, written.values) == ([text.strip()], [new[-1] in stops])
         # This tokenizer makes the space before a capital a token of its own.
         led = torch.cat([ids, torch.tensor([tokenizer.encode("Verdict: ", add_special_tokens=False)])], 1)
         logits = model(led).logits[0, -1, tokenizer.convert_tokens_to_ids(["A", "B"])]
@@ -166,6 +167,7 @@ def test_reasoning_that_gives_no_verdict_is_made_to_give_one(llama):
     reply, read = scripted(llama, "a cat likes tea", task)
     assert (reply.values, reply.texts) == ([0, 1], ["a cat likes tea"])
     assert read[0].endswith("assistant\na cat likes tea\n\nVerdict: ")
+    assert scripted(llama, "My first verdict is A. " + "why not " * 40, task)[0].values == [0, 1]
     reply, read = scripted(llama, "a cat. Verdict: A", task)
     assert (reply.values, read) == ([1, 0], [])
 

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from forwhom.operators import status
 from forwhom.operators.engines.request import Task
 from forwhom.operators.engines.verdicts import find_label, from_text
+from forwhom.operators.prompts import listed
 
 VERDICT = Task(("A", "B"), "Verdict:")
 RATING = Task(tuple("12345"), "Rating:")
@@ -28,6 +29,8 @@ def read(text, task):
         ("Verdict: A\r\n", "A"),
         (" B.", "B"),
         ("<think>Verdict: A</think>\nB", "B"),
+        ("Verdict: B\n\nThis verdict is based on length.", "B"),
+        ("<|channel|>analysis<|message|>Verdict: A", None),
         ("As I see it, B", None),
         ("A good answer is short.", None),
         ("Verdict: A tie", None),
@@ -66,6 +69,32 @@ def test_a_rating_out_of_range_or_in_an_error_is_unscored(text, label):
     """Pitfall 21."""
     assert read(text, RATING) == label
     assert (from_text(text, RATING).status == status.OK) == (label is not None)
+
+
+@pytest.mark.parametrize(
+    ("text", "label"),
+    [
+        ("My first verdict is A. But", None),
+        ('{"reasoning": "At first, verdict: A. But on reflection B is much', None),
+        ("**Verdict:** B\nbecause it is much", "B"),
+        ('{"verdict": "B"   ', "B"),
+    ],
+)
+def test_in_a_reply_that_was_cut_off_a_passing_remark_is_no_verdict(text, label):
+    found = find_label(text, VERDICT, is_cut=True)
+    assert (found and VERDICT.labels[found[0]]) == label
+
+
+@pytest.mark.parametrize(
+    ("text", "entries"),
+    [
+        ("Sure:\n**1. Budget**\n   - under 5\n**2. Speed**\n2) Speed", ["Budget", "Speed"]),
+        ("Budget\n\nSpeed", ["Budget", "Speed"]),
+        ("I'm sorry, but I cannot.", []),
+    ],
+)
+def test_a_list_is_its_outer_entries(text, entries):
+    assert listed(text, 5) == entries
 
 
 PIECES = st.sampled_from(["Verdict", ":", " ", "A", "B", "\n", "*", "is", "or", '"', "</think>", "[", "4", "/"])
