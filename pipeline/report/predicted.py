@@ -77,7 +77,10 @@ def _segment_calls(table: pl.DataFrame) -> str | None:
 def _against_control(board: Board, table: pl.DataFrame) -> str | None:
     if board.context == "none":
         return "The model was told nothing of the users, so this is one opinion, repeated for each."
-    control = board.results.manifest.contexts[board.context]
+    controls = board.results.manifest.contexts
+    if board.context in controls.values():
+        return "This is the control: the model was told of another user, so segments should not differ."
+    control = controls[board.context]
     if table.filter(pl.col("context").eq_missing(control)).is_empty():
         return f"That is untested: the run has no results for the control of {board.context}."
     contrast = {"model_a": table["model"][0], "context_a": board.context, "context_b": control}
