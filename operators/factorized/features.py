@@ -120,8 +120,12 @@ class Features:
         problems = responses.select("content_id", problem=problem).drop_nulls().unique("content_id", keep="first")
         found = contents.select("content_id", "row", "escapes").join(problems, on="content_id", how="left")
 
-        self.items = batch.items.join(found, on="content_id", how="left").with_columns(
-            status=pl.when(IS_OK).then(pl.coalesce("problem", "status")).otherwise("status")
+        items = batch.items.select("user_id", "content_id", "profile_id", "prompt", "candidates", "status")
+        self.cases = batch.items  # as they came. `case` is a place among them, since a probe repeats item ids.
+        self.items = (
+            items.with_row_index("case")
+            .join(found, on="content_id", how="left")
+            .with_columns(status=pl.when(IS_OK).then(pl.coalesce("problem", "status")).otherwise("status"))
         )
         self.choices = batch.choices.join(found, on="content_id")  # one with a `problem` cannot be used
 

@@ -85,15 +85,18 @@ def serve_fold(
     tastes = [np.pad(each, ((0, 1), (0, 0))) for each in tastes]
     placed = items.join(profiles, on="profile_id", how="left").with_columns(pl.col("profile").fill_null(len(profiles)))
     rows = pl.int_ranges("row", pl.col("row") + pl.col("candidates").list.len())
-    responses = placed.select("item_id", "profile", row=rows).explode("row")
+    responses = placed.select("case", "profile", row=rows).explode("row")
     rewards, profile = features.of(responses["row"].to_numpy()) @ population.weights, responses["profile"].to_numpy()
     scores = np.column_stack([rewards[:, 0] + dot(rewards[:, 1:], each[profile]) for each in tastes]).round(DECIMALS)
-    scored = responses.select("item_id", values=scores[:, 0], curves=scores).group_by("item_id").agg(pl.all())
+    scored = responses.select("case", values=scores[:, 0], curves=scores).group_by("case").agg(pl.all())
 
     weights = population.weights[: len(bases), 0] + tastes[0] @ population.weights[: len(bases), 1:].T
-    facts = pl.DataFrame(weights[:-1], [f"weight:{name}" for name in bases], orient="row") if bases else pl.DataFrame()
-    facts = facts.hstack([profiles["profile_id"], pl.Series(POOLED_AGREEMENT, agreement)])
-    return scored, _details(items, shown, facts.with_columns(embedding_prior=pl.lit(population.embedding_prior)))
+    facts = profiles.select("profile_id").with_columns(
+        pl.Series(POOLED_AGREEMENT, agreement),
+        *(pl.Series(f"weight:{name}", column) for name, column in zip(bases, weights[:-1].T, strict=True)),
+        embedding_prior=pl.lit(population.embedding_prior),
+    )
+    return scored, _details(items, shown, facts)
 
 
 def _details(items: pl.DataFrame, shown: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:

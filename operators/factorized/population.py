@@ -71,7 +71,7 @@ def _projection(differences: Floats, scorers: int, components: int) -> Floats:
     scores, embedded = np.hsplit(differences, [scorers])
     sizes = np.sqrt((scores**2).mean(0))
     variances, directions = np.linalg.eigh(embedded.T @ embedded / len(embedded))
-    kept = np.flatnonzero(variances > 1e-10 * variances.sum())[-components:]
+    kept = np.flatnonzero(variances >= 1e-10 * variances.sum())[-components:]
     scaled = directions[:, kept] / np.sqrt(variances[kept].sum() or 1)
     return block_diag(np.diag(1 / np.where(sizes > 0, sizes, np.inf)), scaled)
 

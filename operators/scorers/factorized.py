@@ -19,6 +19,7 @@ from forwhom.operators.schema import DETAIL
 from forwhom.operators.scorers.scorer import Scorer
 
 LEARNT_BASES = 5
+MAX_DEFAULT_RANK = 10  # time and memory grow with its square
 _LEAST = {"rank": 1, "components": 1, "folds": 2, "random_orders": 1, "max_pairs": 10 * PAIRS_PER_USER}
 
 
@@ -86,7 +87,7 @@ class Factorized(Scorer, Resources):
         """By fold, for those that have enough to learn from. None for a dataset without any past choice."""
         if not any(part.has_choices for part in parts):
             return None
-        rank = self.rank or len(self.bases) + LEARNT_BASES * bool(self.embeddings)
+        rank = self.rank or min(len(self.bases) + LEARNT_BASES * bool(self.embeddings), MAX_DEFAULT_RANK)
         training = ((fold, self._folds.training_choices(parts, fold)) for fold in range(self.folds))
         return {fold: learn(choices, len(self.bases), rank, self.components) for fold, choices in training if choices}
 
@@ -98,12 +99,13 @@ class Factorized(Scorer, Resources):
             has_choices=pl.col("profile_id").is_in(features.choices["profile_id"].implode()),
         )
         points = pl.Array(pl.Float64, 1 + len(self._curves.points))
-        scores = [pl.DataFrame(schema={"item_id": pl.String, "values": pl.List(pl.Float64), "curves": pl.List(points)})]
+        scores = [pl.DataFrame(schema={"case": pl.UInt32, "values": pl.List(pl.Float64), "curves": pl.List(points)})]
         details = [DETAIL.to_frame()]
         for (fold,), own in items.filter(IS_OK).group_by("fold"):
             scored, told = serve_fold(features, own, populations[fold], self._curves, self.bases)
             scores.append(scored)
             details.append(told)
-        cases = items.join(pl.concat(scores), on="item_id", how="left").with_columns(dropped=0, escaped="escapes")
+        added = items.join(pl.concat(scores), on="case", how="left").sort("case")
+        added = added.select("status", "values", "curves", "has_choices", dropped=0, escaped="escapes")
         by_user = pl.concat(details, how="diagonal").sort("user_id", "name")
-        return replace(batch, cases=cases.lazy(), details=(by_user.lazy(),))
+        return replace(batch, cases=features.cases.with_columns(added).lazy(), details=(by_user.lazy(),))

@@ -155,6 +155,7 @@ def test_bases_are_learnt_on_an_embedding_and_a_scorer_is_asked_each_pair_once(t
     votes[0]["a"] = votes[69]["b"] = "no embedding"
     learned = {"kind": "factorized", "embeddings": "support.tastes:embed", "answers": [10], "folds": 2}
     models = {"noise": plugin("Recorded", "1", log=str(tmp_path / "log")), "mine": learned | {"bases": ["noise"]}}
+    models["alone"] = learned | {"answers": [], "rank": 1}
     results = forwhom.run(job(tmp_path, models, {"log": votes}, contexts=["none", "history"]))
 
     best = truth.accuracy(truth.weights, slice(50, None)).mean()
@@ -162,10 +163,14 @@ def test_bases_are_learnt_on_an_embedding_and_a_scorer_is_asked_each_pair_once(t
     assert gains.of(("history", CHOSEN, 10))["low"].item() > 0
     assert mean(results, "log", "none") < mean(results, "log", "history", CHOSEN, 10)
     assert mean(results, "log", "history", CHOSEN, 10) < mean(results, "log", "history") < best
+    assert (
+        mean(results, "log", "none") < mean(results, "log", "history", model="alone") < mean(results, "log", "history")
+    )
+    assert set(results.metrics.filter(model="alone")["metric"]) == {"accuracy"}
     unscored = results.outcomes.filter(pl.col("status") != "ok", model="mine")
     assert set(unscored.select("user_id", "status").iter_rows()) == {("u0", "failed")}
     assert unscored.height == 2 + 2 * 2
-    assert results.details.filter(name="unusable_answers", value=1)["user_id"].to_list() == ["u0"]
+    assert results.details.filter(model="mine", name="unusable_answers", value=1)["user_id"].to_list() == ["u0"]
 
     # Under `none`, the scorer's own requests are those that the factorized model makes of it.
     plain = [seen for seen in recorded(tmp_path / "log") if seen["messages"][0]["content"].startswith("question")]

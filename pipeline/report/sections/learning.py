@@ -42,7 +42,7 @@ class Learning:
         self.curves = {
             name: {each: self._point((context, metric, each)) for each in self.steps}
             for name, (context, metric, _) in CURVES.items()
-            if (context, metric, 0) in self._means
+            if (context, metric, 0) in self._means and self._gains.of((context, metric, 0)).height
         }
         self.choosing = self._gains.of((OWN, CHOSEN, step), (OWN, RANDOM, step)).to_dicts()[0]
         details = self._scan("details").filter(context=OWN, kind=FACTORIZED)
@@ -56,7 +56,8 @@ class Learning:
         return self._scan(table).filter(context=OWN, metric=CHOSEN, step=step)
 
     def _point(self, point: Point) -> Row:
-        return {"accuracy": self._means[point], **self._gains.of(point).to_dicts()[0]}
+        row = {"accuracy": self._means[point], **self._gains.of(point).to_dicts()[0]}
+        return row if point[2] else row | {"low": 0, "high": 0}  # with no answers, each curve is the pooled model
 
     @property
     def short_of_answers(self) -> int:

@@ -120,6 +120,11 @@ def test_the_population_is_recovered_whatever_the_scores_units():
     np.testing.assert_allclose(weights[:, 1:] @ weights[:, 1:].T, np.cov(truth.weights.T), atol=1.2)
 
 
+@pytest.mark.parametrize("scorers", [0, 1, 3])
+def test_features_that_never_differ_get_no_weight(scorers):
+    np.testing.assert_allclose(learnt(np.zeros((4, 6, 3)), scorers).weights, 0, atol=1e-12)
+
+
 def test_answers_that_are_noise_get_a_narrow_prior_and_teach_nothing():
     noise = np.random.default_rng(0).normal(size=(80, 260, 32))
     population = learnt(noise[:40, :30], scorers=0)
