@@ -105,7 +105,7 @@ class Telling(Operation):
 
     def _run(self, engines: Engines, items: Sequence[Item]) -> list[Item | Scored]:
         # Each item is a user of its own, so that what it is shown cannot depend on others' requests.
-        cases = _cases([replace(item, user_id=None) for item in items]).with_columns(history_id="item_id")
+        cases = _cases(items).with_columns(user_id="item_id", history_id="item_id")
         given = {_own_id(number): item.profile or Profile() for number, item in enumerate(items)}
         personas = pl.Series([profile.persona for profile in given.values()], dtype=pl.String)
         users = pl.DataFrame({"user_id": list(given), "persona": personas})
@@ -129,19 +129,19 @@ def _steps(where: str, operator: Scorer | Context) -> Steps:
         raise InputError(f"{where}: {error}") from error
 
 
-def _own_id(number: int) -> str:
+def _own_id(name: int | str) -> str:
     """No id in a dataset starts with a space, so a fitted scorer cannot take it for one that it knows."""
-    return f" {number}"
+    return f" {name}"
 
 
 def _cases(items: Sequence[Item]) -> pl.LazyFrame:
     rows = []
     for number, item in enumerate(items):
         turns = [(turn["role"], turn["content"]) for turn in item.prompt]
-        item_id = _own_id(number)
-        user_id = item.user_id or item_id
         content_id = digest(digest(*(part for turn in turns for part in turn)), *item.responses)
-        rows.append((item_id, user_id, position(user_id), turns, values.thread(turns), item.responses, content_id))
+        user_id = item.user_id or _own_id(content_id)
+        ids = _own_id(number), user_id, position(user_id)
+        rows.append((*ids, turns, values.thread(turns), item.responses, content_id))
     named = [dict(zip(CASES, row, strict=True)) for row in rows]
     cases = pl.DataFrame(pa.Table.from_pylist(named, CASES.to_frame().to_arrow().schema))
     return cases.lazy().with_columns(question=pl.lit(COMPARISON))

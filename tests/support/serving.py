@@ -1,4 +1,4 @@
-"""Scorers that some requests break, and a plain HTTP caller."""
+"""Scorers that some requests break, and ways to call the service's parts."""
 
 import json
 import os
@@ -7,6 +7,7 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+from forwhom.operators.engines.request import Hardware
 from support.scorers import checksum
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -25,6 +26,10 @@ def touchy(requests, log=None, seconds=0.0):
         raise RuntimeError("the head fell off")
     scores = [[float("nan") if text == "nan" else checksum(one, text) for text in one.candidates] for one in requests]
     return [None if "none" in request.candidates else own for request, own in zip(requests, scores, strict=True)]
+
+
+def run(operation, items):
+    return operation({key: spec.build(Hardware()) for key, spec in operation.engines.items()}, items)
 
 
 def call(url, body=None, headers=()):

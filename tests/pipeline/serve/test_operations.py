@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from forwhom.operators.contexts import CONTEXTS
-from forwhom.operators.engines.request import Hardware, Profile, Request
+from forwhom.operators.engines.request import Profile, Request
 from forwhom.operators.errors import InputError
 from forwhom.operators.rounds import Fit, Steps
 from forwhom.operators.scorers import SCORERS, Plugin, Scorer
@@ -23,14 +23,11 @@ from forwhom.pipeline.serve.operations import NotAReward, Scoring, Telling
 from forwhom.pipeline.serve.wire import ItemIn
 from support.models import plain_likelihoods, save_model, sentence
 from support.scorers import checksum
+from support.serving import run
 from support.speakers import speaker
 
 PROMPT = [{"role": "user", "content": "Help me"}]
 TEA, COFFEE = (Profile("I like {{ persona }}", drink) for drink in ("tea", "coffee"))
-
-
-def run(operation, items):
-    return operation({key: spec.build(Hardware()) for key, spec in operation.engines.items()}, items)
 
 
 def test_a_likelihood_with_a_reference_is_the_difference_of_two_plain_passes(tmp_path):

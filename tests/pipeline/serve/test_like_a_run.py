@@ -1,0 +1,85 @@
+"""Every context, and a fitted scorer, give an item in the service what they give it in a run's shards."""
+
+import pytest
+
+from forwhom.operators.contexts import CONTEXTS
+from forwhom.operators.engines.request import Hardware, Profile
+from forwhom.operators.storage import Folder
+from forwhom.pipeline.actor import EngineActor
+from forwhom.pipeline.cache import Cache
+from forwhom.pipeline.cluster import Cluster
+from forwhom.pipeline.config import load_config
+from forwhom.pipeline.feed import pack
+from forwhom.pipeline.plan import make_plan, save_context
+from forwhom.pipeline.serve import Item
+from forwhom.pipeline.serve.operations import Scoring, Telling
+from forwhom.pipeline.serve.wire import ItemIn
+from forwhom.pipeline.work import stages
+from support.jobs import config, pairs, plugin, write_rows
+from support.serving import run
+from support.speakers import speaker
+from support.tastes import HISTORY_UNTIL, simulate
+
+WRITERS = {
+    "planner": speaker("attentive"),
+    "summary": speaker("attentive"),
+    "reasoning": {"engine": "support.reasoner:reasoner"},
+}
+
+
+def as_in_a_run(folder, settings):
+    """The config, its one shard, and its last model's work and finished batch. Actors run in this process."""
+    loaded, cache = load_config(settings), Cache(Folder.at(folder / "cache"), Folder.at(folder / "scratch"))
+    plan = make_plan(loaded, folder / "data", Cluster(loaded.ray))
+    [shard] = plan.shards(Folder.at(folder / "data"))
+    for work in (*plan.contexts, plan.models[-1]):
+        for stage in (stage for depth in range(len(work.steps.rounds)) for stage in stages([work], depth)):
+            _, missing, profiles = stage.requests(cache, shard)
+            for packed in pack(missing.collect(), profiles.collect(), (1, 10**6), 1):
+                assert EngineActor(stage.engine, Hardware(), cache)(packed)["error"].null_count
+        if work in plan.contexts:
+            save_context(work, cache, shard)
+    work = work.after_fit(cache, [shard], lambda gather, shards: [*map(gather, shards)])
+    [batch] = work.batches(cache, shard).values()
+    return loaded, work, batch
+
+
+@pytest.mark.parametrize("name", [name for name, context in CONTEXTS.items() if not context.UPPER_BOUND])
+def test_a_context_shows_what_it_shows_in_a_run(tmp_path, name):
+    rows = {row["id"]: row for row in pairs(users=3, each=2)}
+    for row in rows.values():
+        liked, other = row["chosen"].split()[0], row["rejected"].split()[0]
+        sides = {"chosen": f"drink={liked}", "rejected": f"drink={other}"}
+        row["history"] = [{"prompt": f"topic=thirst {row['user_id']} {number}", **sides} for number in range(3)]
+    options = {"context_options": {name: WRITERS.get(name, {})}, "contexts": [name]}
+    models = {"m": plugin("Recorded", log=str(tmp_path / "log"))}
+    loaded, _, batch = as_in_a_run(tmp_path, config(tmp_path, models, list(rows.values()), **options))
+    cases = batch.cases.collect().to_dicts()
+    asked = [
+        ItemIn(
+            responses=case["candidates"],
+            **{key: rows[case["item_id"]][key] for key in ("prompt", "persona", "history")},
+        )
+        for case in cases
+    ]
+
+    told = run(Telling.of(name, loaded.definitions[name]), [one.item for one in asked])
+
+    assert [result.scores for result in run(Scoring.of("m", loaded.models["m"]), told)] == [
+        case["values"] for case in cases
+    ]
+
+
+def test_a_factorized_model_scores_single_responses_as_in_the_run_that_fitted_it(tmp_path):
+    votes = write_rows(tmp_path / "votes.jsonl", simulate(0, users=60, questions=8).votes(history=7))
+    models = {"base": {"kind": "support.tastes:base", "options": {"index": 0}}}
+    models["m"] = {"kind": "factorized", "bases": ["base"], "answers": [], "folds": 2}
+    data = {"log": {"format": "votes", "path": votes, "history_until": HISTORY_UNTIL}}
+    loaded, work, batch = as_in_a_run(tmp_path, config(tmp_path, models, data=data, contexts=["history"]))
+    profiles = {row.pop("profile_id"): Profile(**row) for row in batch.profiles.collect().to_dicts()}
+    cases = batch.cases.collect().to_dicts()[:10]
+    items = [Item(one["prompt"], one["candidates"][:1], profiles[one["profile_id"]], one["user_id"]) for one in cases]
+
+    results = run(Scoring.of("m", loaded.models["m"], work.fitted["log", "history"]), items)
+
+    assert [result.scores for result in results] == [pytest.approx(case["values"][:1], abs=1e-4) for case in cases]
