@@ -29,8 +29,8 @@ def between_cells(a: Cell, b: Cell) -> Difference | None:
     sample, (first, second) = on_shared_items([a, b])
     if not len(sample):
         return None
-    sides = (sample.whole.user_mean(side.values) for side in (first, second))
-    return _difference(Means(sample.whole, first - second), *sides, **sample.size)
+    sides = [sample.whole.user_mean(side.values) for side in (first, second)]
+    return _difference(Means(sample.whole, first - second), sides, sample.size)
 
 
 def between_segments(cell: Cell, field: str, first: str, second: str) -> Difference | None:
@@ -52,9 +52,9 @@ def between_segments(cell: Cell, field: str, first: str, second: str) -> Differe
     # Pairing removes what users bring to both sides. It leaves what each side's shared prompts bring.
     from_prompts = max(float(np.sum(apart.error**2) - np.sum(apart.member_errors**2)), 0)
     paired.error, paired.df = np.sqrt(paired.error**2 + from_prompts), np.minimum(paired.df, apart.df.min())
-    return _difference(paired, *apart.mean.tolist(), **sample.size)
+    return _difference(paired, apart.mean.tolist(), sample.size)
 
 
-def _difference(means: Means, first: float, second: float, users: int, items: int) -> Difference:
+def _difference(means: Means, sides: list[float], size: dict[str, int]) -> Difference:
     low, high = (None if np.isnan(bound) else float(bound) for (bound,) in means.interval())
-    return Difference(first, second, low, high, users, items)
+    return Difference(sides[0], sides[1], low, high, **size)

@@ -47,7 +47,7 @@ def rows(batch: Batch, users: pl.LazyFrame, preferences: int, generalized: int) 
     for user_id, group in groupby(cases.iter_rows(named=True), lambda case: case["user_id"]):
         own = list(group)
         _choose(own, preferences, generalized)
-        kept = defaultdict(list)
+        kept: dict[str, list[Case]] = defaultdict(list)
         for case in own:
             kept[part_of(case)] += [case] * (case["status"] == status.OK)
             files[CHECKS].append(

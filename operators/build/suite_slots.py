@@ -2,6 +2,7 @@
 
 import heapq
 import random
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
@@ -60,10 +61,7 @@ class Slots(Personas):
 
     def records(self, reader: Reader) -> Iterator[Record]:
         described = (one for one in read_personas(self.path) if one.describe(self.fields))
-        by_hash = {"key": lambda persona: position(persona.user_id)}
-        chosen = (
-            heapq.nsmallest(self.max_users, described, **by_hash) if self.max_users else sorted(described, **by_hash)
-        )
+        chosen = heapq.nsmallest(self.max_users or sys.maxsize, described, key=lambda one: position(one.user_id))
         for persona in chosen:
             topics = random.Random(position(persona.user_id)).sample(self.plan.topics, len(self.plan.preferences))
             for number, (part, topic) in enumerate(zip(self.plan.preferences, topics, strict=True)):

@@ -80,6 +80,7 @@ class Intake:
         self.parts = Spill(folder / "parts", PARTS)
         self.left_out: Counter[str] = Counter()
         self.first_row: dict[bool, str] = {}  # whether a row has a user -> where the first such row is
+        self._last_history: tuple[Sequence[Entry], str] = ((), "")
         self._recent: set[tuple[str | None, ...]] = set()
 
     def add(self, record: Record) -> None:
@@ -111,7 +112,7 @@ class Intake:
             raise too_large(item.where)
         prompt_id, keys, content_id = identify(item)
         thread = values.thread(item.prompt)
-        own_history = history_id(item.history) if item.history else None
+        own_history = self._history_id(item.history) if item.history else None
         self.first_row.setdefault(item.user_id is not None, item.where)
         if len(self.first_row) == 2:
             raise InputError(
@@ -159,6 +160,12 @@ class Intake:
             size = sum([len(part) for entry in past.entries for part in entry if isinstance(part, str)])
             row = (past.user_id, position(past.user_id), origin, past.time, past.turn, part_id, past.entries)
             self.parts.add(row, size)
+
+    def _history_id(self, entries: Sequence[Entry]) -> str:
+        """Questions that follow one long conversation come together, and hold the very same list."""
+        if entries is not self._last_history[0]:
+            self._last_history = entries, history_id(entries)
+        return self._last_history[1]
 
     def _segment_list(self, segments: Segments) -> list[str | None]:
         return [segments.get(name) for name in self.segment_names]

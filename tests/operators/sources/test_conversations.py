@@ -13,6 +13,7 @@ from forwhom.operators.sources.conversations import label_size, range_label
 from support.followers import exchange, suite
 
 DATA = Path(__file__).resolve().parents[4] / "shared" / "data"
+IMPLICIT = ("choice-based", "persona-driven")
 
 
 def histories(prepared):
@@ -39,7 +40,7 @@ def test_all_of_prefeval_loads_in_three_forms(load):
     assert (prepared.dataset.users, len(items), prepared.dataset.left_out) == (389, 3 * 389, {})
     filler = [turn["content"] for chat in rows("filtered_inter_turns") for turn in chat["conversation"]][:4]
     for topic in prepared.items["segment.topic"].unique():
-        folders = ("mcq_options", "explicit_preference", *(f"implicit_preference/{name}" for name in _IMPLICIT))
+        folders = ("mcq_options", "explicit_preference", *(f"implicit_preference/{name}" for name in IMPLICIT))
         files = zip(*(rows(f"{folder}/{topic}") for folder in folders), strict=True)
         for place, (asked, stated, chosen, chat) in enumerate(files):
             explicit, choice, persona = (
@@ -54,9 +55,6 @@ def test_all_of_prefeval_loads_in_three_forms(load):
                 == [text for turn in chat["conversation"].values() for text in turn.values()] + filler
             )
             assert persona["answer_key"]["evidence_depth"] == len(persona["history"])
-
-
-_IMPLICIT = ("choice-based", "persona-driven")
 
 
 @pytest.mark.skipif(not (DATA / "personamem").exists(), reason="needs PersonaMem's files")
