@@ -59,9 +59,9 @@ def limits(board: Board) -> Iterator[str]:
         prompts = counted(leader["prompts"], "prompt")
         yield f"All items come from {prompts}. The intervals allow for that, and more users alone will not close them."
     most = max(board.cells[name]["items"] for name in board.models if not board.cells[name]["incomplete"])
-    if board.ranking and (shared := board.ranking[0]["items"]) < most:
+    if board.ranking and not board.is_simulated and (shared := board.ranking[0]["items"]) < most:
         yield f"The ranking uses the {counted(shared, 'item')} that every model scored; some scored up to {most:,}."
-    if flips := _order_flips(board):
+    if not board.is_simulated and (flips := _order_flips(board)):
         yield f"Share of items on which a judge's verdict changed with the order of the answers: {listed(flips)}."
     manifest = board.results.manifest
     if not board.controls and set(manifest.contexts) - {"none", *manifest.upper_bounds}:
