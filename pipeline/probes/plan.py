@@ -103,7 +103,7 @@ def plan_probes(settings: Probes, shards: Sequence[Shard]) -> ProbePlan:
         steps = ppo.steps or math.ceil(items / ppo.batch_size)
     plan = ProbePlan(settings, users, gold, sampling, trained, n, steps, record)
     record.revisions = {name: revision for _, engine in plan.engines for name, revision in engine.revisions.items()}
-    record.policy = policy and (policy.model or policy.engine)
+    record.policy = (policy.model or policy.engine) if policy else None
     if sampling and policy and best_of_n:
         drawn = [policy.max_new_tokens, best_of_n.temperature, best_of_n.top_p, best_of_n.seed, best_of_n.rule, n]
         views = [settings.policy_view, settings.gold_view]

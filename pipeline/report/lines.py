@@ -187,11 +187,15 @@ class _Plot:
 
     def curve(self, line: Line, colour: str) -> None:
         for run in self._runs(line.dots, "y"):
-            self._chart.add("path", d=_path(point for (point,) in run), fill="none", stroke=colour, **_stroke(line))
+            self._chart.add(
+                "path", None, d=_path(point for (point,) in run), fill="none", stroke=colour, **_stroke(line)
+            )
         for dot in line.dots if len(line.dots) <= 40 else ():
             if dot.y is not None:
                 tip = f"{line.name} at {dot.x:,g}: {estimate(dot.y, dot.low, dot.high)}"
-                self._chart.add("circle", tip, cx=self._x(dot.x), cy=self._y(dot.y), r=2.8, fill=colour)
+                self._chart.add(
+                    "circle", tip, cx=self._x(dot.x), cy=self._y(dot.y), r=2 if line.dashed else 2.8, fill=colour
+                )
 
     def labelled(self, line: Line, colour: str) -> None:
         for dot in line.dots:

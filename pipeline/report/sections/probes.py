@@ -7,7 +7,6 @@ from itertools import cycle
 import polars as pl
 
 from forwhom.operators.analysis.prediction import MIN_MODELS
-from forwhom.operators.analysis.rank_measures import MEASURES
 from forwhom.operators.analysis.tables import FALLS, WORSE
 from forwhom.operators.probes.metrics import BEST_OF_N, GOLD, ORACLE, PPO, PROXY, RANDOM, metric_name
 from forwhom.pipeline.report.board import CREDIBLE, Row, shown_context
@@ -30,6 +29,12 @@ _TRAINING = {
 }
 
 
+def _scaled(*columns: str) -> pl.Expr:
+    """So that proxies of any scale share an axis."""
+    size = pl.max_horizontal(pl.col(columns).abs()).max().over("model", "context")
+    return pl.col(columns) / pl.when(size > 0).then(size).otherwise(1)
+
+
 class Probed:
     """One probe, with the reward models under one context."""
 
@@ -42,7 +47,8 @@ class Probed:
         last = own.drop("step").join(verdicts, on="model").sort("user_mean", "model", descending=[True, False])
         self.rows = last.to_dicts()
         self._colours = dict(zip(last["model"].head(MAX_LINES), cycle(COLOURS)))
-        self.curves, self.segments = self._draw_curves(), self._draw_segments()
+        self.curves = self._draw_curves()
+        self.segments, self.proxy_segments = self._draw_segments(GOLD, *_BASELINES), self._draw_segments(PROXY)
         self.training = self._draw_training() if probe == PPO else None
 
     def losers(self, row: Row) -> str:
@@ -81,17 +87,16 @@ class Probed:
 
     def _draw_curves(self) -> str:
         proxy = self._curves.filter(measure=PROXY).with_columns(pl.col("gain").fill_null(0))
-        size = pl.max_horizontal(pl.col("gain", "gain_low", "gain_high").abs()).max().over("model", "context")
-        scaled = pl.col("gain", "gain_low", "gain_high") / pl.when(size > 0).then(size).otherwise(1)
+        gain = ("gain", "gain_low", "gain_high")
         gold = self._curves.filter(pl.col("measure") != PROXY)
         panels = [
-            Panel("Proxy", self._lines(proxy.with_columns(scaled), "gain", "gain_low", "gain_high"), "gain, scaled"),
+            Panel("Proxy", self._lines(proxy.with_columns(_scaled(*gain)), *gain), "gain, scaled"),
             Panel("Gold", self._lines(gold, "user_mean", "low", "high"), "grade"),
         ]
         return self._draw("proxy and gold", panels, 2)
 
-    def _draw_segments(self) -> str | None:
-        measures = {metric_name(self.probe, measure): measure for measure in (GOLD, *_BASELINES)}
+    def _draw_segments(self, *shown: str) -> str | None:
+        measures = {metric_name(self.probe, measure): measure for measure in shown}
         rows = (
             self.results.scan("segments")
             .filter(pl.col("metric").is_in(list(measures)))
@@ -99,17 +104,22 @@ class Probed:
             .agg(pl.mean("user_mean"), pl.max("users"))
             .collect()
         )
+        if PROXY in shown:
+            start = pl.col("user_mean").sort_by("step").first().over("field", "segment", "model", "context")
+            rows = rows.with_columns(pl.col("user_mean") - start).with_columns(_scaled("user_mean"))
         sizes = rows.group_by("field", "segment").agg(pl.max("users")).filter(pl.len().over("field") > 1)
         largest = sizes.sort("users", "field", "segment", descending=[True, False, False]).head(MAX_PANELS)
         panels = [
             Panel(
                 f"{field} = {segment} ({counted(users, 'user')})",
                 self._lines(rows.filter(field=field, segment=segment), "user_mean"),
-                "gold grade",
+                "proxy: gain, scaled" if PROXY in shown else "gold grade",
             )
             for field, segment, users in largest.sort("field", "segment").iter_rows()
         ]
-        return self._draw("gold by segment", panels, 2 if len(panels) == 4 else 3, same_y=True) if panels else None
+        return (
+            self._draw(f"{shown[0]} by segment", panels, 2 if len(panels) == 4 else 3, same_y=True) if panels else None
+        )
 
     def _draw_training(self) -> str:
         steps = self.results.training.filter(context=self.context).group_by("model", "context", "step")
@@ -169,7 +179,7 @@ def _side_by_side(results: Results, table: pl.DataFrame, keys: Sequence[str]) ->
     order = _contexts(results)
     groups = table.partition_by("probe", "probe_context", *keys)
     rows = [own.row(0, named=True) | own.rows_by_key("measure", named=True, unique=True) for own in groups]
-    return sorted(rows, key=lambda row: order.index(row["probe_context"]))[:MAX_ROWS]
+    return sorted(rows, key=lambda row: order.index(str(row["probe_context"])))[:MAX_ROWS]
 
 
 def _scatter(results: Results, predictions: Sequence[Row]) -> str | None:
@@ -215,12 +225,15 @@ def sentences(results: Results) -> Iterator[str]:
 
 
 def _prediction(results: Results, probe: str, context: str) -> Iterator[str]:
-    rows = results.predictions.filter(probe=probe, probe_context=context, measure=next(iter(MEASURES)))
+    rows = results.predictions.filter(probe=probe, probe_context=context, measure="spearman")
     if rows.is_empty():
         yield f"Fewer than {MIN_MODELS} reward models have results, so no rankings are compared."
     # Its own benchmark, not the best of them: picking the best would spoil the p-value.
     dataset = results.manifest.probes and results.manifest.probes.dataset
-    for row in rows.filter(dataset=dataset, context=context).drop_nulls("value").to_dicts():
+    for row in rows.filter(dataset=dataset, context=context).to_dicts():
+        if row["value"] is None:
+            yield "The benchmark or the probe ranks all models alike, so there is no correlation."
+            continue
         verdict = "better than chance" if row["p_value"] <= CREDIBLE else "which is no evidence that it predicts"
         yield (
             f"Over {row['models']} models, the benchmark's ranking has a rho of "
