@@ -1,5 +1,5 @@
 # Two ways to model a user from their past votes: a factorized reward, and RPM-style reasoning for a small assistant.
-# The 16 users hold every mix of four tastes, so a model that is told nothing about the user scores exactly 50%.
+# The 16 users hold every mix of four tastes, so any one rule for all of them scores exactly 50%.
 data:
   demo:
     format: votes

@@ -11,6 +11,7 @@ import numpy as np
 from forwhom.operators import prompts, status
 from forwhom.operators.asking import Question
 from forwhom.operators.engines.request import Reply, Task
+from forwhom.operators.reasoning import examples
 from forwhom.operators.reasoning.memory import Interaction, Memory, Query, Study, Subject, cut
 from forwhom.operators.reasoning.showing import describe_factors, describe_interaction
 from forwhom.operators.reasoning.statistics import NO_EFFECT, POLARITIES
@@ -42,9 +43,10 @@ class Questions:
     def factors(self, study: Study) -> Asked:
         for memory in study.live_memories:
             names = Counter(_name(feature) for subject in memory.observations for feature in subject.features)
-            if shown := sorted(names, key=lambda name: (-names[name], name))[:FEATURES_SHOWN]:
-                text = prompts.prompt("reasoning_factors", features=shown, most=self.most_factors)
-                yield Question(memory.user_hash, text, self.writing), partial(self._take_names, memory)
+            shown = sorted(names, key=lambda name: (-names[name], name))[:FEATURES_SHOWN]
+            text = prompts.prompt("reasoning_factors", features=shown, most=self.most_factors)
+            turns = [*examples.for_factors(self.most_factors), {"role": "user", "content": text}]
+            yield Question(memory.user_hash, turns, self.writing), partial(self._take_names, memory)
 
     def judgments(self, study: Study) -> Asked:
         """Each is one forward pass, after a prefix that a user's features share."""
@@ -69,7 +71,9 @@ class Questions:
 
     def _features_of(self, subject: Subject, user_hash: int) -> tuple[Question, Callable[[Reply], None]]:
         text = prompts.prompt("reasoning_features", subject=subject, most=self.most_features)
-        return Question(user_hash, text, self.writing), partial(self._take_features, subject)
+        worked = examples.for_features(subject.response is not None, self.most_features)
+        turns = [*worked, {"role": "user", "content": text}]
+        return Question(user_hash, turns, self.writing), partial(self._take_features, subject)
 
     def _take_features(self, subject: Subject, reply: Reply) -> None:
         listed = prompts.listed(_text(reply), self.most_features)

@@ -34,7 +34,7 @@ def _by_memory(study: Study) -> Iterable[list[Query]]:
     groups: dict[int, list[Query]] = {}
     for query in study.live_queries:
         groups.setdefault(id(query.memory), []).append(query)
-    return (queries for queries in groups.values() if queries[0].memory.interactions)
+    return groups.values()
 
 
 def _key(subjects: list[Subject]) -> str:

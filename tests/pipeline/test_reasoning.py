@@ -101,8 +101,10 @@ def test_nothing_is_asked_twice_and_nothing_held_out_is_remembered(run):
     results, asked = run
     written = [text for text in asked if "group" not in text]  # two datasets can have the same features to group
     assert len(written) == len(set(written))
-    assert len(asked) == sum(use["requests"] - use["cache_hits"] for use in results.manifest.context_usage.values())
-    assert all(text.startswith(f"The question:\n{HELD_OUT}") for text in asked if HELD_OUT in text)
+    costs = results.manifest.context_usage.values()
+    assert len(asked) == pytest.approx(sum(cost["requests"] - cost["cache_hits"] for cost in costs))
+    # The held-out prompt is read with each of the five responses to it, for their features alone.
+    assert all(f"The question:\n{HELD_OUT}" in text and "List up to" in text for text in asked if HELD_OUT in text)
     assert not results.details["text"].str.contains(HELD_OUT).any()
 
 

@@ -47,7 +47,7 @@ def tell(tmp_path):
             for packed in pack(wanted, batch.profiles.collect(), (1, 1 << 30), 1) if wanted.height else ():
                 requests, addresses = unpack(packed)
                 asked[-1] += [
-                    request.messages[0]["content"] + request.candidates[0] for request in requests if request.prompt
+                    request.messages[-1]["content"] + request.candidates[0] for request in requests if request.prompt
                 ]
                 answered = round_.engine.build(Hardware()).answer(requests)
                 replies += [{"key": addresses[place][0], **vars(reply)} for place, reply in answered]
