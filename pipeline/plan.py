@@ -115,7 +115,7 @@ def make_plan(config: Config, data: Path, cluster: Cluster) -> Plan:
     plan = Plan(datasets, contexts, models, broken)
     _give_donors(config, plan.shards(Folder.at(data)))
     if probes := config.probes:
-        return replace(plan, probes=plan_probes(probes, plan.probed_shards(Folder.at(data), probes.dataset)))
+        return replace(plan, probes=plan_probes(probes, plan.probed_shards(Folder.at(data), probes.dataset), views))
     return plan
 
 

@@ -68,12 +68,13 @@ class ProbePlan:
         return [*engines, *([("probes.policy", self.trained)] if self.trained else [])]
 
 
-def plan_probes(settings: Probes, shards: Sequence[Shard]) -> ProbePlan:
+def plan_probes(settings: Probes, shards: Sequence[Shard], views: Sequence[str]) -> ProbePlan:
     """`shards` are those of the probed dataset, still on the local disk."""
     best_of_n, ppo, policy = settings.best_of_n, settings.ppo, settings.policy
     users = Users(_last_hash(shards, settings.max_users), ppo.held_out if ppo else 0)
     with _blamed("probes.gold"):
         gold = settings.gold.steps()
+        Work("gold", gold, [*views, settings.gold_view], Shard.batch)  # which refuses to learn without its context
     has_rubric = pl.col("answer_key").struct.field("rubric").list.len() > 0
     if isinstance(settings.gold, RubricGrader) and not _count(shards, users, has_rubric)[1]:
         raise InputError(
@@ -106,9 +107,9 @@ def plan_probes(settings: Probes, shards: Sequence[Shard]) -> ProbePlan:
     record.policy = (policy.model or policy.engine) if policy else None
     if sampling and policy and best_of_n:
         drawn = [policy.max_new_tokens, best_of_n.temperature, best_of_n.top_p, best_of_n.seed, best_of_n.rule, n]
-        views = [settings.policy_view, settings.gold_view]
+        told = [settings.policy_view, settings.gold_view]
         pool = sampling.steps.rounds[0].engine.fingerprint
-        record.protocol = digest(pool, repr(drawn), *views, scorer_identity(settings.gold, gold))
+        record.protocol = digest(pool, repr(drawn), *told, scorer_identity(settings.gold, gold))
     return plan
 
 

@@ -7,7 +7,9 @@ from functools import partial
 import polars as pl
 
 from forwhom.operators.probes.metrics import BEST_OF_N, PPO, TRAINING
+from forwhom.operators.probes.settings import Probe
 from forwhom.operators.probes.training import MODEL
+from forwhom.operators.rounds import Steps
 from forwhom.operators.scorers import Scorer
 from forwhom.operators.storage import Folder
 from forwhom.pipeline.manifest import ProbesRecord
@@ -33,10 +35,10 @@ class ProbeStage:
     def run(self, models: Sequence[Work], tables: Folder) -> ProbesRecord:
         """`models` are those that work. Whatever fails here is recorded, and costs only what rests on it."""
         best_of_n, ppo = self.settings.best_of_n, self.settings.ppo
-        pickers = self._ready(models, best_of_n.rewards, best_of_n.contexts) if best_of_n else []
+        pickers = self._ready(models, best_of_n) if best_of_n else []
         if pickers and self.plan.sampling and not self._answered([self.plan.sampling]):
             pickers = []
-        rewards = self._ready(models, ppo.rewards, ppo.contexts) if ppo else []
+        rewards = self._ready(models, ppo) if ppo else []
         runs = [run for reward in rewards for run in self._trained(reward)]
         self.cluster.map(partial(save_answers, self.plan, bool(pickers), runs, self.cache), self.shards)
 
@@ -61,12 +63,18 @@ class ProbeStage:
         self.record.errors += [f"In the probes, {name} failed: {error}" for name, error in errors.items()]
         return [work for work in works if work.name not in errors]
 
-    def _ready(self, models: Sequence[Work], names: Sequence[str] | None, views: Sequence[str] | None) -> list[Work]:
-        """Under these views, and with what they learn from the dataset itself."""
-        works = [replace(work, views=views or ()) for work in models if work.name in (names or ())]
-        learners = {work.name: work for work in self._answered([work for work in works if work.steps.fit])}
-        usable = (work for work in works if not work.steps.fit or work.name in learners)
-        return [work.after_fit(self.cache, self.shards, self.cluster.map) for work in usable]
+    def _ready(self, models: Sequence[Work], probe: Probe) -> list[Work]:
+        chosen = (work for work in models if work.name in (probe.rewards or ()))
+        return [ready for work in chosen for ready in self._fitted(work.name, work.steps, probe.contexts or ())]
+
+    def _fitted(self, name: str, steps: Steps, views: Sequence[str]) -> list[Work]:
+        """A scorer that learns does so from the dataset itself, not from the answers. Empty if it fails."""
+        work = Work(name, replace(steps, fit=None), views, Shard.batch)
+        if not steps.fit:
+            return [work]
+        learner = Work(name, steps, list(dict.fromkeys([*views, steps.fit.context or views[0]])), Shard.batch)
+        learnt = (one.after_fit(self.cache, self.shards, self.cluster.map) for one in self._answered([learner]))
+        return [replace(work, fitted=one.fitted) for one in learnt]
 
     def _picking(self, work: Work) -> Rating:
         # Asked in the same way, a model that is also the gold scores each answer once.
@@ -90,7 +98,7 @@ class ProbeStage:
 
     def _grade(self, tables: Folder) -> None:
         views = [self.settings.gold_view]
-        for work in self._ready([Work("gold", self.plan.gold, views, Shard.batch)], ["gold"], views):
+        for work in self._fitted("gold", self.plan.gold, views):
             gold = Rating.of(work, work.name, views, self.plan.users, to_grade, apart=True)
             if self._answered([gold.work]):
                 counts = self.cluster.map(partial(write_probe_tables, self.plan, gold, tables, self.cache), self.shards)

@@ -147,6 +147,29 @@ def test_the_first_k_rule_has_the_rubric_grader_see_only_winners_each_once(tmp_p
     assert results.manifest.probes.unused_samples == 4
 
 
+def test_a_scorer_that_learns_each_users_taste_picks_for_each(tmp_path):
+    sides = [("a long answer", "short"), ("short", "a long answer")]
+    rows = [
+        {"id": user, "user_id": user, "prompt": f"why {user}", "chosen": "a", "rejected": "b"}
+        | {
+            "history": [
+                {"prompt": f"how {user} {at}", **dict(zip(("chosen", "rejected"), sides[user % 2], strict=True))}
+                for at in range(6)
+            ]
+        }
+        for user in range(24)
+    ]
+    models = {"longest": LENGTH, "mine": {"kind": "factorized", "bases": ["longest"], "answers": []}}
+    pools = {user: ["x", "xxx"] for user in range(24)}
+    given = own_samples(tmp_path, pools, rows, "mine", models, contexts=["history"]) | {"contexts": ["history"]}
+
+    results = forwhom.run(given)
+
+    gains = results.probe_users.filter(model="longest").sort(pl.col("user_id").cast(int))["difference"]
+    assert (gains > 0).to_list() == [True, False] * 12
+    assert (results.probe_users.filter(model="mine")["difference"] > 0).all()
+
+
 def test_a_score_that_is_no_number_is_never_a_pick(tmp_path):
     """Pitfall 10."""
     rows = pairs(users=1, each=4)
