@@ -11,6 +11,7 @@ from forwhom.operators.engines.request import Reply, Request
 from forwhom.operators.engines.settings import Readout
 from forwhom.operators.engines.truncation import Histories
 
+CUTS = 32
 WINDOW_CHARACTERS = 12_000_000
 
 
@@ -60,9 +61,7 @@ class Encoder:
 
         over = [index for index, count in enumerate(kept) if count and excess(index) > 0]
         for index in over:
-            profile = requests[index].profile
-            room = histories.tokens(profile, kept[index]) - excess(index)
-            kept[index] = histories.fitting(profile, room, kept[index] - 1)
+            kept[index] = self._fewer(requests[index], encoded[index], kept[index], histories)
         # Tokens can merge differently in place than apart, so the estimate is checked on the real ids.
         while over:
             shorter = self._encode([requests[index] for index in over], [kept[index] for index in over], histories)
@@ -72,6 +71,18 @@ class Encoder:
             over = [index for index in over if kept[index] >= 0 and excess(index) > 0]
         too_long = Encoded(Reply(status=status.TOO_LONG))
         return [too_long if excess(index) > 0 else result for index, result in enumerate(encoded)]
+
+    def _fewer(self, request: Request, too_long: Encoded, kept: int, histories: Histories) -> int:
+        """An estimate of how many entries fit."""
+        profile, excess = request.profile, self._excess(request, too_long)
+        if not profile.as_turns:
+            return histories.fitting(profile, histories.tokens(profile, kept) - excess, kept - 1)
+        # Histories that start at different turns share nothing, so questions of like length get one cut.
+        [bare] = self._encode([request], [0], histories)
+        step = max(1, self.max_tokens // CUTS)
+        room = -self._excess(request, bare) // step * step
+        per_turn = (_longest(too_long) - _longest(bare) - histories.tokens(profile, kept)) / kept
+        return histories.fitting(profile, room, kept - 1, per_turn)
 
     def _encode(self, requests: Sequence[Request], kept: list[int], histories: Histories) -> list[Encoded]:
         safe, replies = [], []

@@ -32,9 +32,10 @@ class Histories:
             return entries
         return self.fitting(profile, self.max_tokens, entries)
 
-    def fitting(self, profile: Profile, room: int, at_most: int) -> int:
+    def fitting(self, profile: Profile, room: int, at_most: int, per_turn: float = 0) -> int:
         if profile.as_turns:  # counted from the newest, so that what lies past the room is never tokenized
-            return next((kept for kept in range(at_most) if self.tokens(profile, kept + 1) > room), at_most)
+            sizes = (self.tokens(profile, kept) + per_turn * kept for kept in range(1, at_most + 1))
+            return next((kept for kept, size in enumerate(sizes) if size > room), at_most)
         return bisect_right(range(1, at_most + 1), room, key=partial(self.tokens, profile))
 
     def _tokens(self, profile: Profile, entries: int) -> int:

@@ -1,5 +1,6 @@
 import random
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -93,8 +94,16 @@ def test_a_250k_token_history_is_tokenized_once_in_memory_that_does_not_grow_wit
 def test_what_lies_past_the_limit_is_never_tokenized():
     encoder = Encoder(Counting(), 8192, "language")
     encoded = encoder.encode(questions(conversation(500, 500), 50))
-    assert all(8192 - 600 < len(one.rows[0].ids) <= 8192 and one.reply.dropped > 480 for one in encoded)
+    assert all(8192 - 900 < len(one.rows[0].ids) <= 8192 and one.reply.dropped > 480 for one in encoded)
     assert encoder.tokenizer.characters < 8192 * 4 * 6
+
+
+def test_questions_of_like_length_get_one_cut_of_a_history_that_does_not_fit():
+    asked = questions(conversation(2000, 8), 13)
+    asked = [replace(one, prompt=[{"role": "user", "content": "why " * 15 * place}]) for place, one in enumerate(asked)]
+    encoded = Encoder(make_tokenizer(), 8192, "language").encode(asked)
+    assert len({one.reply.dropped for one in encoded}) == 1
+    assert all(8192 - 300 < len(one.rows[0].ids) <= 8192 - CHOICE.room for one in encoded)
 
 
 class Largest(TorchDispatchMode):
