@@ -1,5 +1,6 @@
 # A small model plays 24 personas. They compare short answers (a) with long ones (b), and fill in a survey.
 # Half of them want short answers, so a model that stays in character makes opposite calls for the two halves.
+# This one is too small for that, and makes no call.
 data:
   longer_answers:
     format: ab_test

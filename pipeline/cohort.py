@@ -1,6 +1,6 @@
 """Draw a cohort from a population of any size, and write it as a `users` file.
 
-The first pass keeps only the ids and places of the records that could be drawn. The second reads the drawn ones.
+The first pass keeps only the priorities and places of the records that could be drawn. The second reads the drawn ones.
 """
 
 import pickle
@@ -73,7 +73,7 @@ def draw_cohort(
             shortlist.merge(found)
         drawn = shortlist.drawn()
         places = drawn.group_by("part").agg("row").iter_rows()
-        users = joined(list(each([partial(user_rows, description, parts[part], set(rows)) for part, rows in places])))
+        users = joined(each([partial(user_rows, description, parts[part], set(rows)) for part, rows in places]))
     for pattern in description.fields or ():
         if not any(matches(name, pattern) for name in users.columns):
             raise InputError(
@@ -82,7 +82,7 @@ def draw_cohort(
     folder, _, name = target.path.rpartition("/")
     with Folder(target.filesystem, folder).writing(name) as file:
         _WRITERS[PurePosixPath(name).suffix](users, file)
-    counts = dict(drawn.group_by("stratum").agg(pl.n_unique("user_id")).iter_rows())
+    counts = dict(drawn.group_by("stratum").agg(pl.n_unique("priority")).iter_rows())
     strata = [
         (stratum.replace(SEPARATOR, ", ") or "all", eligible, counts.get(stratum, 0))
         for stratum, eligible in sorted(shortlist.strata.items())

@@ -17,9 +17,8 @@ MAX_STRATA = 1000  # each keeps up to a cohort's worth of ids until all are coun
 SEPARATOR = "\0"  # between the labels that name a stratum
 _EXAMPLES = 30
 
-_PLACES = pl.Schema(
-    {"stratum": pl.String(), "priority": pl.UInt64(), "user_id": pl.String(), "part": pl.Int32(), "row": pl.Int64()}
-)
+# Numbers only: a text that is kept would keep its whole batch's buffer. The priority stands for the id.
+_PLACES = pl.Schema({"stratum": pl.UInt64(), "priority": pl.UInt64(), "part": pl.Int32(), "row": pl.Int64()})
 _RANK = pl.col("priority").rank("dense").over("stratum")  # records with one id share a rank
 
 
@@ -88,11 +87,15 @@ class Shortlist:
             .filter(passes)
         )
         priorities = [xxhash.xxh3_64_intdigest(user_id.encode(), draw.seed) for user_id in rows["user_id"].to_list()]
+        strata = dict(rows["stratum"].value_counts().iter_rows())
         rows = rows.with_columns(
-            pl.col("row").cast(pl.Int64) + self.records, priority=pl.Series(priorities, dtype=pl.UInt64), part=part
+            pl.col("row").cast(pl.Int64) + self.records,
+            pl.col("stratum").replace_strict(list(strata), pl.Series(map(position, strata), dtype=pl.UInt64)),
+            priority=pl.Series(priorities, dtype=pl.UInt64),
+            part=part,
         )
         self.records += len(ids)
-        self._keep(rows.select(*_PLACES).cast(_PLACES), dict(rows["stratum"].value_counts().iter_rows()))
+        self._keep(rows.select(*_PLACES).cast(_PLACES), strata)
 
     def merge(self, other: "Shortlist") -> None:
         self.records += other.records
@@ -115,7 +118,7 @@ class Shortlist:
         self._places = pl.concat([self._places, places]).filter(self.draw.size >= _RANK)
 
     def drawn(self) -> pl.DataFrame:
-        """The stratum, user_id, part and row of each drawn record, and of any other with its id in its stratum.
+        """The priority, part, row and stratum of each drawn record, and of its stratum's others with its id.
 
         Strata take turns as parties do under a divisor method. So the size is exact, a short stratum's places go to
         the others, and a cohort holds every smaller one. The seeded offset lets a tiny stratum have its chance.
@@ -124,21 +127,21 @@ class Shortlist:
         draw = self.draw
         strata = pl.DataFrame(
             [
-                (name, 1 if draw.balanced else count, position(str(draw.seed), name) / 2**64)
+                (name, position(name), 1 if draw.balanced else count, position(str(draw.seed), name) / 2**64)
                 for name, count in self.strata.items()
             ],
-            {"stratum": pl.String, "weight": pl.Int64, "offset": pl.Float64},
+            {"name": pl.String, "stratum": pl.UInt64, "weight": pl.Int64, "offset": pl.Float64},
             orient="row",
         )
         queue = self._places.join(strata, on="stratum").with_columns(turn=(_RANK - pl.col("offset")) / pl.col("weight"))
-        first = queue.sort("turn", "user_id")["user_id"].unique(maintain_order=True).head(draw.size)
+        first = queue.sort("turn", "priority")["priority"].unique(maintain_order=True).head(draw.size)
         if len(first) < draw.size:
             raise InputError(
                 f"Only {len(first):,} distinct personas of {self.records:,} records can be drawn, and size is "
                 f"{draw.size:,}. Lower it, or loosen the filters. A record that lacks a filter's or a stratum's "
                 "field is left out."
             )
-        return queue.filter(pl.col("user_id").is_in(first.implode())).select("stratum", "user_id", "part", "row")
+        return queue.filter(pl.col("priority").is_in(first.implode())).select("priority", "part", "row", stratum="name")
 
     def _check(self) -> None:
         if not self.records:

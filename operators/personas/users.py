@@ -1,6 +1,6 @@
 """Drawn personas as the rows of a `users` file."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -12,6 +12,7 @@ from forwhom.operators.personas.persona import Part, Persona
 
 WHERE = "\0where"  # no field has this name
 _BATCH_ROWS = 500  # a record of a thousand fields is large as Python objects
+_PARTS_HELD = 8  # each has an array for every field, however few its rows
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,11 @@ def _user_row(description: Description, persona: Persona) -> dict[str, str | Non
     return {**persona.fields, "user_id": persona.user_id, "persona": text, "history": history, WHERE: persona.where}
 
 
-def joined(parts: Sequence[pl.DataFrame]) -> pl.DataFrame:
+def joined(parts: Iterator[pl.DataFrame]) -> pl.DataFrame:
     """One row a persona, with rows and columns in an order that the files do not decide."""
-    users = pl.concat(parts, how="diagonal")
+    users = next(parts)
+    while more := list(islice(parts, _PARTS_HELD)):
+        users = pl.concat([users, *more], how="diagonal").rechunk()
     first = ["user_id", "persona", *["history"] * bool(users["history"].count())]
     fields = sorted(set(users.columns) - {*first, "history", WHERE})
     repeats = users.filter(pl.col("user_id").is_duplicated()).unique([*first, *fields]).sort("user_id", WHERE)

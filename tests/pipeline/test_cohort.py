@@ -49,9 +49,9 @@ def test_every_record_has_the_same_chance_even_in_a_tiny_stratum(tmp_path):
     rows = [{"id": row, "kind": "rare" if row == 0 else "common"} for row in range(20)]
     [part] = find_parts(write_rows(tmp_path / "people.jsonl", rows))
     shortlists = (Shortlist.of(Draw(5, seed, stratify=["kind"]), 0, part) for seed in range(100))
-    counts = Counter(name for shortlist in shortlists for name in shortlist.drawn()["user_id"])
-    assert 12 < counts["0"] < 40
-    assert stats.chisquare([counts[str(row)] for row in range(20)]).pvalue > 0.01
+    counts = Counter(row for shortlist in shortlists for row in shortlist.drawn()["row"])
+    assert 12 < counts[0] < 40
+    assert stats.chisquare([counts[row] for row in range(20)]).pvalue > 0.01
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "jsonl", "csv"])
