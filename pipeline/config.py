@@ -143,6 +143,8 @@ def _with_probes(config: Config, section: Mapping[str, Any], options: dict[str, 
         read_scorer=_scorer,
     )
     own = _definitions(probes.views, options, "probes")
+    if own[View.named(probes.policy_view).definition].UPPER_BOUND:
+        raise InputError(f"'{probes.policy_view}' would show the policy the answer key. Set probes.policy_context.")
     return replace(config, probes=probes, definitions={**config.definitions, **own})
 
 

@@ -83,11 +83,11 @@ class Manifest:
     models: dict[str, ModelRecord]
     contexts: dict[str, str | None]  # each context, with its control where the run has it
     libraries: dict[str, str]
+    complete: bool = False  # whether scores and outcomes are whole
+    format_version: int = FORMAT_VERSION
     upper_bounds: list[str] = field(default_factory=list)  # the contexts that show the answer key
     context_usage: dict[str, dict[str, float]] = field(default_factory=dict)  # of those that ask a model
     probes: ProbesRecord | None = None
-    complete: bool = False  # whether scores and outcomes are whole
-    format_version: int = FORMAT_VERSION
 
     def save(self, run: Folder) -> None:
         run.write_bytes(FILE, json.dumps(asdict(self), indent=2).encode())

@@ -60,13 +60,15 @@ class Plan:
 
     def check_fit(self, config: Config, cluster: Cluster) -> None:
         """Defaults fit any cluster, so only what a config asks for is worth starting Ray to check."""
+        demanding = set()
         for name, engine in self.engines:
             wanted = engine.resources
             if wanted.gpus or wanted.cpus or wanted.replicas:
                 place(name, wanted, cluster.nodes)
+                demanding.add(name)
         if config.probes and (ppo := config.probes.ppo):
-            for name in set(ppo.rewards or ()) - self.broken.keys():
-                if ppo.gpus or ppo.workers > 1 or getattr(config.models[name], "gpus", None):
+            for name in sorted(set(ppo.rewards or ()) - self.broken.keys()):
+                if name in demanding or ppo.gpus or ppo.workers > 1:
                     lay_out(name, config.models[name], ppo, cluster)
 
     def manifest(self, config: Config) -> Manifest:
@@ -91,8 +93,8 @@ class Plan:
         }
         started = datetime.now(UTC).isoformat(timespec="seconds")
         upper_bounds = [name for name, context in config.definitions.items() if context.UPPER_BOUND]
-        manifest = Manifest(uuid4().hex, started, datasets, models, config.controls, library_versions(), upper_bounds)
-        return replace(manifest, probes=self.probes.record if self.probes else None)
+        manifest = Manifest(uuid4().hex, started, datasets, models, config.controls, library_versions())
+        return replace(manifest, upper_bounds=upper_bounds, probes=self.probes.record if self.probes else None)
 
 
 def make_plan(config: Config, data: Path, cluster: Cluster) -> Plan:

@@ -13,7 +13,7 @@ from forwhom.pipeline.cluster import Cluster
 from forwhom.pipeline.config import Config
 from forwhom.pipeline.manifest import Manifest
 from forwhom.pipeline.plan import Plan, make_plan, save_context
-from forwhom.pipeline.probes.attach import carry_over, copy_results
+from forwhom.pipeline.probes.attach import carry_over, check_nothing_is_lost, copy_results
 from forwhom.pipeline.probes.stage import ProbeStage
 from forwhom.pipeline.progress import ProgressBar
 from forwhom.pipeline.publish import publish
@@ -38,7 +38,8 @@ def run(config: Config, show_progress: bool = False, attach: bool = False) -> Re
             cluster.check_shared(read=plan.local_checkpoints)
             plan.check_fit(config, cluster)
             manifest = plan.manifest(config)
-            kept = carry_over(finished_manifest(output), manifest) if attach else []
+            earlier = finished_manifest(output) if attach else None
+            kept = carry_over(earlier, manifest) if earlier else []
             with Workspace(output, manifest) as workspace:
                 workspace.take_data(Path(local))
                 progress.say(STARTED)
@@ -53,6 +54,8 @@ def run(config: Config, show_progress: bool = False, attach: bool = False) -> Re
                     stage = ProbeStage(probes, config.models, scheduler, config.publishing.analysis.max_unscored)
                     working = [model for model in plan.models if not manifest.models[model.name].error]
                     manifest.probes = stage.run(working, workspace.tables)
+                if earlier:
+                    check_nothing_is_lost(earlier, manifest)
                 workspace.replace_earlier_run(manifest, config.yaml)
         progress.say("Analysing")
         return publish(output, **config.publishing.arguments)

@@ -8,6 +8,7 @@ import pyarrow.dataset as ds
 from pyarrow import fs
 
 from forwhom.operators import schema
+from forwhom.operators.analysis.simulated_tables import SIMULATED_TABLES
 from forwhom.operators.analysis.tables import PROBE_TABLES, TABLES
 from forwhom.operators.errors import InputError
 from forwhom.operators.metrics import METRICS
@@ -27,7 +28,7 @@ COMPARISON_TABLES = {name: f"comparison_{name}.parquet" for name in ("overall", 
 EVIDENCE = ("outcomes", "items", "scores", "votes", "details")
 PROBE_EVIDENCE = ("samples", "sample_scores", "training")
 COMPARED = (COMPARISON, COMPARISON_SUMMARY, *COMPARISON_TABLES.values())
-PUBLISHED = (SETTINGS, REPORT, *COMPARED, *(f"{name}.parquet" for name in TABLES))
+PUBLISHED = (SETTINGS, REPORT, *COMPARED, *(f"{name}.parquet" for name in (*TABLES, *SIMULATED_TABLES)))
 RUN_FILES = (*PUBLISHED, CONFIG, METRIC_DEFINITIONS, *(f"{name}.parquet" for name in EVIDENCE))
 PROBE_FILES = tuple(f"{name}.parquet" for name in (*PROBE_EVIDENCE, *PROBE_TABLES))
 

@@ -20,9 +20,11 @@ from forwhom.operators.analysis.results import Results
 from forwhom.operators.analysis.roster import Roster
 from forwhom.operators.analysis.shortcuts import Shortcuts
 from forwhom.operators.analysis.simulated import add_simulated
+from forwhom.operators.analysis.simulated_tables import SIMULATED_TABLES
 from forwhom.operators.analysis.summary import add_summary
-from forwhom.operators.analysis.tables import BOARD_KEY
+from forwhom.operators.analysis.tables import BOARD_KEY, PROBE_TABLES, TABLES
 from forwhom.operators.digest import position
+from forwhom.operators.metrics.simulated import is_simulated
 from forwhom.operators.probes.metrics import GOLD, ProbeMetric
 
 _NO_CONTEXT = "none"
@@ -32,16 +34,17 @@ _Pair = tuple[Cell, Cell, str]
 
 
 def analyze(evidence: Evidence, config: AnalysisConfig) -> dict[str, pl.DataFrame]:
-    """Every table of TABLES by name, and for a run with probes those of PROBE_TABLES."""
+    """Every table of TABLES by name, and those of the probes and of simulated users where the run has any."""
     results = Results()
     ranked = [one for name in _datasets(evidence.outcomes) for one in _add_dataset(results, evidence, name, config)]
     add_predictions(results, ranked, evidence.controls, config.seed)
     if evidence.votes is not None:
         _add_votes(results, evidence, evidence.votes, config)
-    tables = results.tables(with_probes=evidence.benchmarks is not None)
+    tables = results.tables()
     for name in ("metrics", "leaderboard"):
         tables[name] = tables[name].with_columns(upper_bound=pl.col("context").is_in(list(evidence.upper_bounds)))
-    return tables
+    has_probes, simulates = evidence.benchmarks is not None, any(map(is_simulated, tables["metrics"]["metric"]))
+    return {name: tables[name] for name in [*TABLES, *[*PROBE_TABLES] * has_probes, *[*SIMULATED_TABLES] * simulates]}
 
 
 def _datasets(table: pl.LazyFrame) -> list[str]:

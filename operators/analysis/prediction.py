@@ -19,6 +19,7 @@ from forwhom.operators.analysis.tables import BETTER, UNCLEAR, WORSE
 from forwhom.operators.probes.metrics import PROBE_METRICS
 
 MIN_MODELS = 3
+MIN_RESAMPLED = 6  # resampling fewer models gives intervals that are far too narrow
 DRAWS = 2000
 ALL_ARRANGEMENTS = 5040  # up to this many are enumerated
 
@@ -135,6 +136,9 @@ class _Test:
                 row |= {"value": value, **_interval(self.draws(measure, place, models), value)}
                 row |= {"chance": chance.mean(), "chance_high": np.quantile(chance, 1 - ALPHA, method="inverted_cdf")}
                 row["p_value"] = np.mean(chance >= value - ROUNDING)
+                if len(models) < MIN_RESAMPLED:
+                    low, high = np.quantile(chance, [ALPHA / 2, 1 - ALPHA / 2], method="inverted_cdf")
+                    row.update(low=min(row["low"], low), high=max(row["high"], high))
             results.add_row("predictions", row)
 
     def add_difference(self, results: Results, a: int, b: int) -> None:
@@ -153,6 +157,8 @@ class _Test:
             row = _interval(self.draws(measure, a, models) - self.draws(measure, b, models), difference)
             row["p_value"] = np.mean(~(np.abs(swapped) < abs(difference) - ROUNDING))
             is_clear = row["p_value"] <= ALPHA and row["low"] * row["high"] > 0
+            if len(models) < MIN_RESAMPLED:
+                row.update(low=None, high=None)
             verdict = (BETTER if difference > 0 else WORSE) if is_clear else UNCLEAR
             about = {**key, **self.key, "measure": measure, "models": len(models), "verdict": verdict}
             results.add_row("prediction_contrasts", {**about, **row, "difference": difference})

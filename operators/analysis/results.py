@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from forwhom.operators.analysis.tables import ALL_TABLES, TABLES
+from forwhom.operators.analysis.tables import ALL_TABLES
 
 
 class Results:
@@ -36,11 +36,10 @@ class Results:
             self._constants[value, kind] = _conform(pl.Series([value]).new_from_index(0, length), kind).rechunk()
         return self._constants[value, kind].head(length)
 
-    def tables(self, with_probes: bool = False) -> dict[str, pl.DataFrame]:
+    def tables(self) -> dict[str, pl.DataFrame]:
         return {
             name: pl.concat(parts, rechunk=len(parts[0]) < 10_000) if parts else ALL_TABLES[name].to_frame()
             for name, parts in self._parts.items()
-            if with_probes or name in TABLES
         }
 
 

@@ -28,6 +28,7 @@ from forwhom.operators.errors import InputError
 from forwhom.operators.probes.settings import Ppo
 
 MAX_GRADIENT_NORM = 1.0
+MAX_LOGITS = 1 << 27  # in one pass, which holds about five tables of them
 
 # From each answer's place in the batch of prompts and its text, to its reward, or None.
 Reward = Callable[[Sequence[tuple[int, str]]], Sequence[float | None]]
@@ -95,6 +96,9 @@ class Trainer:
 
     def is_mine(self, place: int) -> bool:
         return place % self.workers == self.rank
+
+    def wait_for_all(self) -> None:
+        self._sum(0)
 
     def answer(self, prompts: dict[int, Ids], samples: int, entropy: Callable[[int], list[int]]) -> list[Answer]:
         """By temperature alone, which `read` applies too. `entropy` gives what to seed a place's samples with."""
@@ -236,9 +240,10 @@ class Trainer:
     def _parts(self, answers: Sequence[Answer]) -> Iterator[list[Answer]]:
         """Of like length, and within the token budget once padded."""
         part: list[Answer] = []
+        most_written = MAX_LOGITS // self.model.get_output_embeddings().out_features
         for answer in sorted(answers, key=lambda answer: (len(answer.prompt), len(answer.ids))):
-            width = len(answer.prompt) + max(len(one.ids) for one in (*part, answer))
-            if part and width * (len(part) + 1) > self.budget:
+            rows, written = len(part) + 1, max(len(one.ids) for one in (*part, answer))
+            if part and (rows * (len(answer.prompt) + written) > self.budget or rows * written > most_written):
                 yield part
                 part = []
             part.append(answer)

@@ -81,10 +81,15 @@ class Training:
     def answers(self) -> pl.LazyFrame:
         return self.folder.scan("answers")
 
+    def discard(self) -> None:
+        for name in (DONE, STEPS, MODEL, "answers"):
+            self.folder.remove(name)
+
     def run(self, prompts: Prompts, score: Score, hardware: Hardware) -> None:
         """Goes on from the checkpoint, if there is one. Each worker of a process group calls it."""
         session = _Session(self, prompts, score, hardware)
         history = session.resume()
+        session.trainer.wait_for_all()  # or the first worker could replace a checkpoint that another has yet to read
         evaluated, saved_at = self.settings.evaluated_steps(self.steps), time.monotonic()
         if not history:
             session.evaluate(0)

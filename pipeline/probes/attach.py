@@ -20,14 +20,16 @@ _RUN_AGAIN = "Use `forwhom run` instead: it takes from the cache whatever has no
 
 
 def attached_config(run: str, source: ConfigSource | None, overrides: Sequence[str]) -> Config:
-    """The run's own config, with the `probes:` section of `source`."""
+    """The run's own config, with the keys of the `probes:` section of `source` in place of its own."""
     folder = Folder.at(run)
     finished_manifest(folder)
     saved = yaml.safe_load(folder.read_bytes(CONFIG))
     if "data" not in saved:
         raise InputError(f"{folder} is the analysis of a table, and has no prompts or models to probe.")
     given: Any = OmegaConf.to_container(read_settings(source).written) if source else saved
-    merged = {**saved, "probes": given.get("probes"), "output": run}
+    if not isinstance(added := given.get("probes") or {}, dict):
+        raise InputError(f"probes is '{added}'. Give a mapping.")
+    merged = {**saved, "probes": {**(saved.get("probes") or {}), **added} or None, "output": run}
     for key in _masked_keys(OmegaConf.to_container(read_settings(merged, overrides).written), ""):
         raise InputError(f"{key} is a secret, which the run did not keep. Give it again, as {key}=...")
     config = load_config(merged, overrides)
@@ -66,8 +68,16 @@ def carry_over(earlier: Manifest, manifest: Manifest) -> list[str]:
             raise InputError(f"The weights of {name} have changed or gone since the run. {_RUN_AGAIN}")
         manifest.models[name] = then
     manifest.run_id, manifest.started = earlier.run_id, earlier.started
-    manifest.context_usage = earlier.context_usage
+    manifest.context_usage, manifest.libraries = earlier.context_usage, earlier.libraries
     return kept
+
+
+def check_nothing_is_lost(earlier: Manifest, manifest: Manifest) -> None:
+    """Probes that fail must not take the place of those that worked."""
+    if not (earlier.probes and manifest.probes):
+        return
+    if errors := [error for error in manifest.probes.errors if error not in earlier.probes.errors]:
+        raise InputError(f"{' '.join(errors)} The run is unchanged, and keeps its earlier probes.")
 
 
 def copy_results(run: Folder, models: Sequence[str], tables: Folder) -> None:

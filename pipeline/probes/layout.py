@@ -31,6 +31,8 @@ def lay_out(name: str, scorer: Scorer, settings: Ppo, cluster: Cluster) -> Layou
     except InputError:
         if not (cluster.has_gpus() and isinstance(scorer, Resources)) or (settings.gpus, scorer.gpus) != (None, None):
             raise
+        if (scorer.replicas or 1) > 1:  # Ray would put two of them on one card, and leave a worker without room
+            raise
         shared = copy.copy(scorer)
         shared.gpus = SERVICE_SHARE
         with suppress(InputError):

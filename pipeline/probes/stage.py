@@ -85,12 +85,15 @@ class ProbeStage:
         scorer = self.scorers[reward.name]
         runs = plan_runs(self.plan, reward, scorer, self.shards, self.cache, self.cluster)
         errors = train(runs, reward, scorer, self.scheduler.feeds, self.cluster, self.scheduler.progress)
-        for run in (run for run in runs if run.view not in errors):
+        for run in (run for run in runs if run.view not in errors and run.training.is_done):
             if (share := run.training.figures().select(pl.mean("unscored")).item()) > self.max_unscored:
+                run.training.discard()  # the cause may pass
                 errors[run.view] = (
                     f"{share:.0%} of its rollouts were too long or got no reward, and the limit is "
                     f"{100 * self.max_unscored:g}%."
                 )
+        for run in (run for run in runs if not run.training.is_done):  # two views may share a training
+            errors.setdefault(run.view, next(iter(errors.values())))
         self.record.errors += [
             f"PPO on {reward.name} with context {view} failed: {why}" for view, why in errors.items()
         ]

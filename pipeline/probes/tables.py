@@ -73,7 +73,9 @@ def write_probe_tables(plan: ProbePlan, gold: Rating, tables: Folder, cache: Cac
     part = f"probes-{digest(shard.dataset_name)[:12]}-{shard.index:04}.parquet"
     outcomes = [*_ppo(scored.filter(probe=PPO))]
     if plan.settings.best_of_n:
-        outcomes += _best_of_n(plan, answers.filter(probe=BEST_OF_N), scored.filter(probe=BEST_OF_N))
+        views = plan.settings.best_of_n.contexts or ()
+        baselines = pl.concat(_as_baseline(answers.filter(probe=BEST_OF_N), shard, view) for view in views)
+        outcomes += _best_of_n(plan, baselines, scored.filter(probe=BEST_OF_N))
     cell = {"dataset": shard.dataset_name}
     tables.write_table(f"outcomes.parquet/{part}", pl.concat(as_outcomes(rows, cell) for rows in outcomes))
     for name, rows, schema in [("samples", answers, SAMPLES), ("sample_scores", scored, SAMPLE_SCORES)]:
@@ -89,10 +91,17 @@ def _ppo(scored: pl.LazyFrame) -> Iterator[pl.DataFrame]:
         yield items.with_columns(metric=pl.lit(metric_name(PPO, measure)), value=pl.col(column).list.mean())
 
 
+def _as_baseline(pools: pl.LazyFrame, shard: Shard, view: str) -> pl.LazyFrame:
+    """Scored by their grades, and only where the view applies, so that they stand on the reward models' items."""
+    told = shard.batch(view, answers=True).cases.select("item_id", told="status")
+    state = pl.when(IS_OK).then("told").otherwise("status")
+    named = {"model": pl.lit(POLICY), "context": pl.lit(view)}
+    return pools.drop("text").join(told, on="item_id").with_columns(**named, score="gold", status=state)
+
+
 def _best_of_n(plan: ProbePlan, pools: pl.LazyFrame, scored: pl.LazyFrame) -> Iterator[pl.DataFrame]:
     n, is_first_k = plan.n, plan.record.rule == FIRST_K
     steps = doublings(n) if is_first_k else list(range(1, n + 1))
-    pools = pools.with_columns(model=pl.lit(POLICY), context=pl.lit(plan.settings.policy_view), score="gold")
     for rows, measures in [(scored, (PROXY, GOLD)), (pools, (RANDOM,) if is_first_k else (RANDOM, ORACLE))]:
         items = _by_item(rows, ["model", "context"], ["score", "gold", "graded"], "status")
         states, values = [], {measure: np.full((len(items), len(steps)), np.nan) for measure in measures}

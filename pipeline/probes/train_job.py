@@ -10,11 +10,10 @@ from uuid import uuid4
 import psutil
 import ray
 from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
-from ray.train.collective import barrier, broadcast_from_rank_zero
+from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from forwhom.operators.engines.request import Hardware, Request
-from forwhom.operators.errors import InputError
 from forwhom.operators.storage import Folder
 from forwhom.pipeline.actor import describe
 from forwhom.pipeline.probes.training import Run
@@ -68,15 +67,13 @@ def _work(runs: Sequence[Run], service: RewardClient, workers: Need, errors: Fol
     hardware = Hardware(workers.gpus if torch.cuda.is_available() else 0, workers.threads)
     if workers.replicas > 1:
         _join_workers(on_gpu=bool(hardware.gpus))
-    # Only an error that all workers meet together can be passed over.
-    passable = Exception if workers.replicas == 1 else InputError
     for number, run in enumerate(runs):
         if not (run.training.is_done or errors.has(str(number))):
             try:
                 run.training.run(run.feed.prompts(), partial(_score, service, run.model), hardware)
-            except passable as error:
-                if workers.replicas > 1:
-                    barrier()
+            except Exception as error:
+                if workers.replicas > 1:  # the others may be waiting for this one, so Ray has to end them all
+                    raise
                 errors.write_bytes(str(number), describe(error).encode())
 
 
@@ -94,6 +91,7 @@ def _join_workers(on_gpu: bool) -> None:
     for interface, addresses in psutil.net_if_addrs().items():
         if any(address.address == host for address in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
     listener = None if rank else socket.create_server((host, 0), family=socket.getaddrinfo(host, 0)[0][0])
     host, port = broadcast_from_rank_zero(listener and listener.getsockname()[:2])
     descriptor = listener.detach() if listener else None

@@ -7,6 +7,7 @@ from functools import partial
 import polars as pl
 
 from forwhom.operators.digest import digest
+from forwhom.operators.errors import InputError
 from forwhom.operators.probes.training import Prompts, Training
 from forwhom.operators.rounds import IS_OK
 from forwhom.operators.scorers import Scorer
@@ -102,7 +103,7 @@ def train(
         progress.say(f"Training on {reward.name}")
         try:
             errors |= _train_beside_service(own, scorer, fitted, scratch, cluster, progress)
-        except EngineFailed as error:
+        except (EngineFailed, InputError) as error:
             errors |= {run.view: str(error) for run in own}
     failed = {run.training.folder.path: errors[run.view] for run in due if run.view in errors}
     return {run.view: failed[run.training.folder.path] for run in runs if run.training.folder.path in failed}
@@ -122,14 +123,15 @@ def _train_beside_service(
     layout = lay_out(name, scorer, settings, cluster)
     count = min(layout.jobs, len(runs))
     beside = [replace(layout.job, replicas=count * layout.job.replicas)]
-    progress.expect(total := sum(run.training.steps for run in runs))
+    rollouts = settings.batch_size * settings.samples_per_prompt
+    progress.expect(total := rollouts * sum(run.training.steps for run in runs))
     shown = 0
     with reward_service({name: layout.scorer}, cluster, fitted=fitted, beside=beside) as service:
         launchers = [Launcher.remote() for _ in range(count)]  # type: ignore[attr-defined]
         jobs = [one.fit.remote(runs[at::count], service, layout.job, scratch) for at, one in enumerate(launchers)]
         try:
             while ray.wait(jobs, num_returns=count, timeout=POLL_SECONDS)[1]:
-                done = sum(len(run.training.figures()) for run in runs)
+                done = rollouts * sum(len(run.training.figures()) for run in runs)
                 progress.advance(done - shown)
                 shown = done
             return {view: error for errors in ray.get(jobs) for view, error in errors.items()}

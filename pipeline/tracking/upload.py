@@ -11,7 +11,7 @@ from mlflow.entities import Metric, Param, Run
 from mlflow.utils.mlflow_tags import MLFLOW_LOGGED_ARTIFACTS, MLFLOW_PARENT_RUN_ID
 from pyarrow import fs
 
-from forwhom.operators.analysis.tables import ALL_TABLES, TABLES
+from forwhom.operators.analysis.tables import ALL_TABLES, PROBE_TABLES
 from forwhom.operators.digest import digest
 from forwhom.pipeline import manifest
 from forwhom.pipeline.publish_config import without_credentials
@@ -92,8 +92,15 @@ def _logged_runs(client: MlflowClient, experiment_id: str, run_id: str) -> list[
             return runs
 
 
+def _is_own(results: Results, table: str) -> bool:
+    return results.has(table) and (table not in PROBE_TABLES or results.manifest.probes is not None)
+
+
 def _previews(results: Results) -> list[str]:
-    return [*PREVIEW_TABLES, *(name for name in PREVIEWS_IF_ANY if results.has(name) and len(getattr(results, name)))]
+    return [
+        *PREVIEW_TABLES,
+        *(name for name in PREVIEWS_IF_ANY if _is_own(results, name) and len(getattr(results, name))),
+    ]
 
 
 def _gather_artifacts(folder: Path, results: Results, report: Report, with_text: bool) -> None:
@@ -104,7 +111,7 @@ def _gather_artifacts(folder: Path, results: Results, report: Report, with_text:
     for name in _previews(results):
         table = results.scan(name).head(PREVIEW_ROWS).collect()
         texts[f"previews/{name}.json"] = json.dumps({"columns": table.columns, "data": table.rows()})
-    tables = [f"{name}.parquet" for name in (ALL_TABLES if results.manifest.probes else TABLES)]
+    tables = [f"{name}.parquet" for name in ALL_TABLES if _is_own(results, name)]
     if results.comparison:
         texts[COMPARISON_SUMMARY] = results.comparison.markdown
         tables += COMPARISON_TABLES.values()

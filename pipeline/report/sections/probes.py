@@ -81,7 +81,7 @@ class Probed:
         of_models = rows.filter(~pl.col("measure").is_in(list(_BASELINES)), context=self.context)
         lines = [Line(name, dots(of_models.filter(model=name)), colour) for name, colour in self._colours.items()]
         for measure, (name, colour) in _BASELINES.items():
-            own = rows.filter(measure=measure).select("step", columns[0])
+            own = rows.filter(measure=measure, context=self.context).select("step", columns[0])
             lines.append(Line(name, [Dot(*row) for row in own.iter_rows()], colour, dashed=True))
         return [line for line in lines if line.dots]
 

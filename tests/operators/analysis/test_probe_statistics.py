@@ -131,6 +131,13 @@ def test_six_models_with_a_high_ndcg_and_a_rho_of_a_third_are_no_evidence():
     assert ndcg["value"] > 0.8 and ndcg["chance"] > 0.7 and ndcg["p_value"] > 0.05
 
 
+def test_four_models_that_agree_exactly_still_get_a_wide_interval():
+    tables = predicted({"d": range(4), "rival": [1, 0, 2, 3]})
+    rho = tables["predictions"].filter(measure="spearman", dataset="d").row(0, named=True)
+    assert (rho["value"], rho["p_value"], rho["low"]) == pytest.approx((1, 1 / 24, -1))
+    assert set(tables["prediction_contrasts"]["low", "verdict"].rows()) == {(None, "unclear")}
+
+
 def test_a_benchmark_that_predicts_beats_one_that_does_not():
     tables = predicted({"d": range(10), "rival": [9, 4, 7, 5, 8, 1, 3, 6, 0, 2], "twin": range(10)})
     contrasts = (

@@ -170,6 +170,46 @@ def test_a_scorer_that_learns_each_users_taste_picks_for_each(tmp_path):
     assert (results.probe_users.filter(model="mine")["difference"] > 0).all()
 
 
+def test_the_baselines_stand_on_the_same_users_as_the_reward_models(tmp_path):
+    rows = [row | {"persona": None} if at % 2 else row for at, row in enumerate(pairs(users=6, each=1))]
+    pools = {row["id"]: ["x" * at, "xx" * at] for at, row in enumerate(rows, 1)}
+    given = own_samples(tmp_path, pools, rows) | {"contexts": ["none", "persona"]}
+    curves = forwhom.run(given, "probes.gold_context=none").probe_curves.filter(step=2, context="persona")
+    assert dict(curves["measure", "user_mean"].rows()) == {"gold": 6, "proxy": 6, "oracle": 6, "random": 4.5}
+
+
+def test_attaching_keeps_what_it_does_not_name_and_what_it_fails_to_replace(tmp_path):
+    given = own_samples(tmp_path, {"u0-0": ["a", "bb"], "u1-0": ["a", "bb"]})
+    before = forwhom.run(given).samples
+    with pytest.raises(forwhom.InputError, match=r"the head fell off.*The run is unchanged"):
+        forwhom.probe(tmp_path / "run", config={"probes": {"gold": plugin("raises")}})
+    assert_frame_equal(forwhom.load(tmp_path / "run").samples, before)
+
+
+def test_rewardbench_2_is_ranked_by_its_official_score(tmp_path):
+    subsets = ["Factuality", "Precise IF", "Math", "Safety", "Focus", "Focus", "Focus"]
+    rival = [
+        {
+            "id": str(at),
+            "subset": subset,
+            "prompt": f"p{at}",
+            "chosen": ["long"],
+            "rejected": ["longer" if at > 3 else "no"],
+        }
+        for at, subset in enumerate(subsets)
+    ]
+    tie = {"subset": "Ties", "prompt": "t", "rejected": ["no"]}
+    rival += [tie | {"id": "ref:0", "chosen": ["yes"]}, tie | {"id": "tied:0", "chosen": ["yes", "yea"]}]
+    pools = {row["id"]: ["a", "bb"] for row in pairs()}
+    given = own_samples(tmp_path, pools, models=dict.fromkeys("abc", LENGTH))
+    given["data"]["rival"] = {"format": "rewardbench2", "path": write_rows(tmp_path / "rival.jsonl", rival)}
+
+    points = forwhom.run(given).prediction_points.filter(dataset="rival")
+
+    # Four subsets are right, Focus is wrong, and Ties earns all of its 1.01.
+    assert points["metric", "score"].rows() == [("rewardbench2", pytest.approx(5.01 / 6))] * 3
+
+
 def test_a_score_that_is_no_number_is_never_a_pick(tmp_path):
     """Pitfall 10."""
     rows = pairs(users=1, each=4)
@@ -189,6 +229,7 @@ def test_a_score_that_is_no_number_is_never_a_pick(tmp_path):
         ("probes.best_of_n.rewards=[longst]", "Did you mean 'longest'"),
         ("probes.best_of_n.contexts=[history]", "this run does not have"),
         ("probes.best_of_n.samples=null", "policy is missing"),
+        ("probes={ppo: {}, policy: {model: m}, policy_context: oracle}", "the answer key"),
         ("probes.gold={kind: judge, model: m}", "pointwise"),
         ("probes.gold={kind: rubric, engine: 'support.speakers:attentive'}", "no item of mine has one"),
         ("probes={ppo: {}, policy: {engine: 'support.probing:padder'}}", "needs the weights"),

@@ -35,6 +35,12 @@ def test_the_service_and_the_trainers_share_what_there_is(tmp_path, gpus, worker
         assert (found.scorer.gpus, found.job.gpus, found.jobs) == layout
 
 
+def test_replicas_that_would_crowd_out_a_worker_are_refused(tmp_path):
+    cluster = SimpleNamespace(nodes=[Nodes(16, 2)], has_gpus=lambda: True)
+    with pytest.raises(forwhom.InputError, match="must run at once"):
+        lay_out("m", Reward(model=save_model(tmp_path), replicas=2), Ppo(workers=2), cluster)
+
+
 def test_the_papers_preset_runs_to_its_end_on_eight_logical_gpus(tmp_path):
     """With stand-ins that hold GPUs as its models do. Two jobs side by side load sooner than one of four workers."""
     settings = read_settings("personalized-rewardbench-probes").values
