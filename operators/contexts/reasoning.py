@@ -10,6 +10,7 @@ import polars as pl
 from forwhom.operators.asking import Replies, asking_round
 from forwhom.operators.contexts.context import Context, History
 from forwhom.operators.contexts.retrieved import bm25_index, embedding_index
+from forwhom.operators.digest import digest
 from forwhom.operators.engines.checkpoint import resolve
 from forwhom.operators.engines.choice import language_engine
 from forwhom.operators.engines.embeddings import EmbeddingSpec
@@ -66,14 +67,17 @@ class Reasoning(Context, LanguageModel):
         return Questions(writing, self.features, self.factors, self.all_paths)
 
     def steps(self) -> Steps:
-        questions, round_ = self._questions, partial(self._round, language_engine(self))
+        engine, questions = language_engine(self), self._questions
+        round_ = partial(self._round, engine)
         steps = Steps([round_(questions.features)], self._step(check_features))
         steps = steps.then(Steps([round_(questions.factors), round_(questions.judgments)], self._step(check_factors)))
         if self.up_to != FACTORS:
             steps = steps.then(self._retrieval())
         if self.up_to == PATHS:
             steps = steps.then(Steps([round_(questions.paths)]))
-        return steps.then(Steps(finish=self._step(show)))
+        caps = self.features, self.factors, self.max_history, self.max_characters, self.max_new_tokens
+        extraction = digest(engine.fingerprint, *map(str, (*caps, float(self.temperature), self.seed)))
+        return steps.then(Steps(finish=self._step(partial(show, extraction=extraction))))
 
     def _study(self, batch: Batch) -> Study:
         return open_study(batch, self.max_history, self.max_characters)

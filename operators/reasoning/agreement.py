@@ -19,7 +19,7 @@ class Agreement:
     users: int
     observations: int
     overlap: float  # on the same observation
-    chance: float  # on the same user's next one
+    chance: float  # on the same user's next one of that side
     low: float | None  # a 95% interval of overlap - chance
     high: float | None
 
@@ -38,16 +38,18 @@ def feature_agreement(a: pl.LazyFrame, b: pl.LazyFrame, only_mattered: bool = Tr
     own, other = pl.col("words"), pl.col("words_b")
     user = _OBSERVATION[:2]
     place = pl.col("place")
+    # A chosen response is set against another chosen one: chosen and rejected differ whoever describes them.
+    alike = [*user, pl.col("name").str.slice(-1)]
     users = (
-        sides.with_row_index("place")
-        .with_columns(following=place.shift(-1).fill_null(place.first()).over(user))
+        sides.filter(pl.len().over(alike) > 1)
+        .with_row_index("place")
+        .with_columns(following=place.shift(-1).fill_null(place.first()).over(alike))
         .with_columns(
             overlap=_dice(own, other),
             chance=(_dice(own, other.gather("following")) + _dice(own.gather("following"), other)) / 2,
         )
         .group_by(user)
         .agg(pl.mean("overlap", "chance"), observations=pl.len())
-        .filter(pl.col("observations") > 1)
         .sort(user)
         .collect()
     )

@@ -3,8 +3,8 @@
 # Of a user, from the fullest of their histories.
 FACTOR, PROPENSITY, INFLUENCE, POLARITY = "factor", "propensity", "influence", "polarity"
 PAST_FEATURE, PATH = "past_feature", "path"
-MEMORY = "memory"  # how many entries were READ, and how many were UNREAD
-READ, UNREAD = "read", "unread"
+MEMORY = "memory"  # how many entries were READ and UNREAD, and whether it is USABLE
+READ, UNREAD, USABLE = "read", "unread", "usable"  # the text of the last is a digest of the extraction's settings
 
 # Of an item.
 FEATURE, EXAMPLE = "feature", "example"

@@ -9,7 +9,7 @@ from string import ascii_uppercase
 import numpy as np
 
 from forwhom.operators import prompts, status
-from forwhom.operators.asking import Question
+from forwhom.operators.asking import Question, was_cut_off
 from forwhom.operators.engines.request import Reply, Task
 from forwhom.operators.reasoning import examples
 from forwhom.operators.reasoning.memory import Interaction, Memory, Query, Study, Subject, cut
@@ -76,12 +76,12 @@ class Questions:
         return Question(user_hash, turns, self.writing), partial(self._take_features, subject)
 
     def _take_features(self, subject: Subject, reply: Reply) -> None:
-        listed = prompts.listed(_text(reply), self.most_features)
+        listed = _listed(reply, self.most_features)
         subject.features = list(dict.fromkeys(cut(feature, FEATURE_CHARACTERS) for feature in listed))
         subject.status = _status(reply, bool(listed))
 
     def _take_names(self, memory: Memory, reply: Reply) -> None:
-        names = {name.casefold(): name for name in map(_name, prompts.listed(_text(reply), self.most_factors))}
+        names = {name.casefold(): name for name in map(_name, _listed(reply, self.most_factors))}
         memory.names = list(names.values())
         memory.status = _status(reply, bool(names))
 
@@ -147,6 +147,12 @@ def _take_path(interaction: Interaction, reply: Reply) -> None:
 
 def _text(reply: Reply) -> str:
     return "".join(reply.texts or ()).strip() if reply.status == status.OK else ""
+
+
+def _listed(reply: Reply, most: int) -> list[str]:
+    """Without the last entry of a list that ran out of tokens, unless it is the only one."""
+    entries = prompts.listed(_text(reply), most + 1)
+    return entries[:-1] if len(entries) > 1 and was_cut_off(reply) else entries[:most]
 
 
 def _status(reply: Reply, is_readable: bool) -> str:

@@ -18,7 +18,7 @@ ANSWERS_SHOWN = 5
 QUOTED = 40  # characters of a candidate, beyond those that it shares with another
 
 
-def show(study: Study) -> Batch:
+def show(study: Study, extraction: str) -> Batch:
     """The factors stand where a persona does, so a user's items share them and they are never cut to fit."""
     table, template = ProfileTable(), prompts.bundled("reasoning_context")
     profile_ids, statuses, details = {}, {}, []
@@ -26,14 +26,15 @@ def show(study: Study) -> Batch:
     fullest: dict[str, Memory] = {}
     for query in study.queries:
         statuses[query.item_id] = query.status
+        fullest[query.user_id] = max(fullest.get(query.user_id, query.memory), query.memory, key=_size)
         if query.status != status.OK:
             continue
         examples = [describe_interaction(one, query.memory) for one, _ in query.nearest]
         parts = [{"text": text} for text in (*examples, _describe_query(query))]
         profile_ids[query.item_id] = table.add(template, factors[id(query.memory)], parts)
         details += [{"user_id": query.user_id, "item_id": query.item_id} | row for row in _of_item(query, examples)]
-        fullest[query.user_id] = max(fullest.get(query.user_id, query.memory), query.memory, key=_size)
-    details += [{"user_id": user_id} | row for user_id, memory in fullest.items() for row in _of_user(memory)]
+    for user_id, memory in fullest.items():
+        details += [{"user_id": user_id} | row for row in _of_user(memory, extraction) if memory.entries]
     item = pl.col("item_id")
     cases = study.cases.with_columns(
         profile_id=item.replace_strict(profile_ids, default=NO_PROFILE, return_dtype=pl.String),
@@ -91,14 +92,19 @@ def _of_item(query: Query, examples: list[str]) -> Iterator[dict[str, Any]]:
         yield {"kind": kinds.EXAMPLE, "name": one.id, "value": similarity, "text": text}
 
 
-def _of_user(memory: Memory) -> Iterator[dict[str, Any]]:
+def _of_user(memory: Memory, extraction: str) -> Iterator[dict[str, Any]]:
+    interactions, is_usable = memory.interactions, memory.status == status.OK
+    yield {"kind": kinds.MEMORY, "name": kinds.READ, "value": len(interactions)}
+    yield {"kind": kinds.MEMORY, "name": kinds.UNREAD, "value": len(memory.entries) - len(interactions)}
+    yield {"kind": kinds.MEMORY, "name": kinds.USABLE, "value": float(is_usable), "text": extraction}
+    if not is_usable:
+        return
     for name, factor in memory.factors.items():
         yield {"kind": kinds.FACTOR, "name": name, "value": factor.coverage, "text": _statistics(factor)}
         for kind, shares in ((kinds.PROPENSITY, factor.propensity), (kinds.POLARITY, factor.polarity)):
             yield from ({"kind": kind, "name": name, "value": share, "text": text} for text, share in shares.items())
         if factor.judged:
             yield {"kind": kinds.INFLUENCE, "name": name, "value": factor.influence}
-    interactions = memory.interactions
     mattered = iter(what_mattered(memory.observations, memory.factor_of))
     for one in interactions:
         for side, (subject, telling) in enumerate(zip(one.subjects, mattered, strict=False)):
@@ -107,5 +113,3 @@ def _of_user(memory: Memory) -> Iterator[dict[str, Any]]:
                 yield {"kind": kinds.PAST_FEATURE, "name": name, "value": value, "text": feature}
         if one.path:
             yield {"kind": kinds.PATH, "name": one.id, "text": one.path}
-    yield {"kind": kinds.MEMORY, "name": kinds.READ, "value": len(interactions)}
-    yield {"kind": kinds.MEMORY, "name": kinds.UNREAD, "value": len(memory.entries) - len(interactions)}

@@ -115,5 +115,5 @@ def test_the_report_shows_factors_paths_and_agreement_and_quotes_nobody_unasked(
     assert "My reasoning: Because of 2" in with_text
     assert "<i>" not in with_text and "<b>0" not in with_text
     assert "colour" not in without.partition('id="reasoning"')[2].partition("</section>")[0]
-    assert without.count("hasty and reasoning") == 2  # on the votes, each response has but one feature
+    assert without.count("hasty and reasoning") == 3
     assert "factors and reasoning<" not in without

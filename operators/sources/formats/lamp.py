@@ -121,8 +121,9 @@ class Lamp(Source):
         profile = self._profile(row)
         query, *options = row.get("input", self._query)
         answer = gold.get("output", self._answer)
-        # A profile can hold the very text that is asked for, which for a tweet no other check would find.
-        history = [entry for entry in profile if entry.text.strip() != answer or task.classes]
+        # A profile can hold the very text that is asked for, as the same tweet or another version of the paper.
+        wanted = None if task.classes else answer.casefold()
+        history = [entry for entry in profile if (entry.response or entry.text).casefold() != wanted]
         prompt = [("user", task.question(query))]
         item = Item(
             row.where, row.user_id() or item_id, prompt, [], 0, item_id, history=history, segments=row.segments()

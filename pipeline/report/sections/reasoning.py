@@ -55,7 +55,8 @@ def section(results: Results) -> Section | None:
     portraits = {}
     for (name,), rows in islice(datasets.items(), MAX_DATASETS):
         shown = rows["context"][0]
-        portraits[name, shown] = _portraits(results, details.filter(dataset=name, context=shown), name, shown)
+        if users := _portraits(results, details.filter(dataset=name, context=shown), name, shown):
+            portraits[name, shown] = users
     summaries = details.filter(kind=SUMMARY).select("context").unique().collect().to_series()
     usage = results.manifest.context_usage
     facts = {
@@ -70,8 +71,8 @@ def section(results: Results) -> Section | None:
 def _memories(details: pl.LazyFrame) -> pl.DataFrame:
     """A row for each dataset and context, the one with the most paths first."""
     kind, value = pl.col("kind"), pl.col("value")
-    counts = {name: value.filter(kind == kinds.MEMORY, pl.col("name") == name) for name in (kinds.READ, kinds.UNREAD)}
-    extraction = pl.struct("user_id", "name", "value", "text").hash().filter(kind == kinds.PAST_FEATURE)
+    names = kinds.READ, kinds.UNREAD, kinds.USABLE
+    counts = {name: value.filter(kind == kinds.MEMORY, pl.col("name") == name) for name in names}
     return (
         details.filter(pl.col("item_id").is_null())
         .group_by("dataset", "context")
@@ -80,7 +81,7 @@ def _memories(details: pl.LazyFrame) -> pl.DataFrame:
             users=counts[kinds.READ].len(),
             factors=(kind == kinds.FACTOR).sum(),
             paths=(kind == kinds.PATH).sum().cast(pl.Int64),
-            extraction=extraction.bitwise_xor(),
+            extraction=pl.col("text").filter(kind == kinds.MEMORY).max(),
         )
         .filter(pl.col("users") > 0)
         .sort("dataset", -pl.col("paths"), "context")

@@ -1,3 +1,5 @@
+from random import Random
+
 import polars as pl
 import pytest
 from hypothesis import given
@@ -59,10 +61,16 @@ def test_propensity_is_the_formula_in_any_order(rows):
         assert (factors[name].propensity if name in factors else {}) == shares
 
 
-def extraction(**users):
+def extraction(sides=1, **users):
     """Each user's interactions as their features. Those that did not matter start with a dash."""
     rows = [
-        {"dataset": "d", "user_id": user, "kind": "past_feature", "name": str(place), "text": text}
+        {
+            "dataset": "d",
+            "user_id": user,
+            "kind": "past_feature",
+            "name": f"{place // sides}-{place % sides}",
+            "text": text,
+        }
         | {"value": float(text[0] != "-")}
         for user, interactions in users.items()
         for place, features in enumerate(interactions)
@@ -89,3 +97,11 @@ def test_two_models_that_always_say_the_same_earn_nothing():
     a, b = (extraction(**{user: [[text]] * 3 for user in "uvw"}) for text in ("tone length", "tone style"))
     found = feature_agreement(a, b)
     assert (found.overlap, found.kappa, found.low, found.high) == (0.5, 0, 0, 0)
+
+
+def test_telling_chosen_from_rejected_is_not_agreement_on_a_case():
+    draw, words = Random(0).choice, [("brief", "plain"), ("jokes", "emoji")] * 20
+    a, b = (extraction(2, **{f"u{user}": [[draw(side)] for side in words] for user in range(30)}) for _ in "ab")
+    found = feature_agreement(a, b)
+    assert found.low < 0 < found.high
+    assert found.chance == pytest.approx(0.5, abs=0.05)

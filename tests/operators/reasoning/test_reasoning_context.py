@@ -150,6 +150,15 @@ def test_no_held_out_answer_reaches_the_memory(tell, kind):
     assert first.details.equals(second.details)
 
 
+def test_another_version_of_the_paper_does_not_bring_its_title(tell):
+    profile = [{"abstract": "pet=cat", "title": "Gold title"}, {"abstract": "pet=dog", "title": "Dogs"}]
+    told = tell(
+        [{"id": "q", "input": "paper: pet=cat.", "output": "Gold Title", "profile": profile}], source={"task": 5}
+    )
+    assert "Dogs" in told.text["q"]
+    assert "Gold" not in str((told.asked, told.text))
+
+
 def test_a_memory_is_made_once_and_other_items_do_not_change_it(tell):
     alone = tell([review() | {"user_id": "u"}], all_paths=True)
     both = tell([row | {"user_id": "u"} for row in (review("p", "size=big"), review())], all_paths=True)
@@ -170,7 +179,11 @@ def test_what_cannot_be_read_is_counted_or_has_a_status(tell):
     )
     unparsed = dict.fromkeys(["query", "history", "factors"], "unparsed")
     assert told.status == {"partly": "ok", "passing": "failed", "new": "no_history", **unparsed}
-    assert told.table("memory", "user_id", "name", "value") == [("partly", "read", 4), ("partly", "unread", 1)]
+    counts = told.details.filter(kind="memory").group_by("user_id").agg("value")  # read, unread and usable
+    assert dict(counts.rows()) == {
+        **{"partly": [4, 1, 1], "query": [4, 0, 1]},
+        **{"history": [0, 1, 0], "factors": [1, 0, 0], "passing": [4, 1, 0]},
+    }
     for kind in ("reasoning", "summary"):
         assert tell([review(reviews={})], kind=kind).status == {"q": "no_history"}
 
