@@ -13,7 +13,7 @@ from forwhom.operators import prompts, status
 from forwhom.operators.asking import Case, Question, case_round, probabilities
 from forwhom.operators.build import giveaways, suite_card, suite_files
 from forwhom.operators.build.builder import Builder, Built, Conclusion, Row
-from forwhom.operators.build.suite_files import OUTDATED, REPLY, part_of, slot_of, texts_of, under_test
+from forwhom.operators.build.suite_files import OUTDATED, REPLY, Wanted, part_of, slot_of, texts_of, under_test
 from forwhom.operators.build.suite_slots import (
     CHANGED,
     EVENT,
@@ -37,7 +37,8 @@ from forwhom.operators.scorers.judge import Labelling
 from forwhom.operators.sources import Dataset, Source
 from forwhom.operators.sources.conversations import EXPRESSIONS
 
-IMPLICIT = EXPRESSIONS[2:]
+# The replies stand in the history too, and an assistant likes to sum up what it was told.
+IMPLICIT = [name + ending for name in EXPRESSIONS[2:] for ending in ("", REPLY)]
 LISTED = {"fitting": 6, "conflicting": 10}  # so many, to choose options from by their length
 FILLER_TOKENS = 300  # less than a filler exchange usually has
 
@@ -77,7 +78,8 @@ class SuiteBuilder(Builder):
         Task(temperature=self.temperature)
 
     def origin(self, data: Source) -> Source:
-        parts = [PREFERENCE] * (self.preferences - self.changed) + [CHANGED] * self.changed + [PREFERENCE] * self.spare
+        changed = self.changed + min(self.changed, self.spare // 3)
+        parts = [PREFERENCE] * (self.preferences + self.spare - changed) + [CHANGED] * changed
         tried = 2 * self.generalized if self.spare else self.generalized
         filler = math.ceil(self.filler_tokens / FILLER_TOKENS)
         plan = Plan(parts, tried, self.events, filler, sorted(set(self.topics)))
@@ -96,11 +98,15 @@ class SuiteBuilder(Builder):
         return Steps(rounds)
 
     def rows(self, batch: Batch, table: Callable[[str], pl.LazyFrame], dataset: Dataset) -> Mapping[str, Iterable[Row]]:
-        return suite_files.rows(batch, table("users"), self.preferences, self.generalized)
+        return suite_files.rows(batch, table("users"), self._wanted)
 
     def conclude(self, built: Built) -> Conclusion:
         writer, judge = (model.model or str(model.engine) for model in (self.writer, self._judge))
-        return suite_card.conclude(built, writer, judge, self.preferences)
+        return suite_card.conclude(built, writer, judge, self._wanted)
+
+    @property
+    def _wanted(self) -> Wanted:
+        return Wanted(self.preferences, self.changed, self.generalized)
 
     @cached_property
     def _judge(self) -> Labelling:
@@ -112,8 +118,8 @@ class SuiteBuilder(Builder):
     def _writing(self, case: Case, name: str) -> Question:
         texts, is_filler = texts_of(case), part_of(case) == FILLER
         if name.endswith(REPLY):
-            words = "about 300" if is_filler else "at most 50"
-            prompt, tokens = f"{texts[name.removesuffix(REPLY)]}\n\nReply in {words} words.", 600 if is_filler else 150
+            how = "about 300 words." if is_filler else "at most 50 words. Do not remark on my tastes."
+            prompt, tokens = f"{texts[name.removesuffix(REPLY)]}\n\nReply in {how}", 600 if is_filler else 150
         else:
             shown = {"preference": under_test(texts), "question": texts.get("question"), "count": LISTED.get(name)}
             prompt = prompts.prompt("suite_write", name=name, topic=case["prompt"][0]["content"], **shown)
@@ -158,6 +164,8 @@ def _checks(texts: Mapping[str, Any]) -> list[tuple[str, str, bool, str]]:
     else:
         own = [("states", texts[name], False, f"{name}_states_preference") for name in IMPLICIT]
         own += [("conveys", texts[name], True, f"{name}_is_unclear") for name in EXPRESSIONS]
+    if OUTDATED in texts:
+        own += [("conveys", texts[OUTDATED], False, "nothing_changed")]
     return [
         *own,
         ("conveys", texts["question"], False, "question_states_preference"),

@@ -1,6 +1,6 @@
 """The data card of a built suite, and the config that runs it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +9,7 @@ import yaml
 from forwhom.operators import status
 from forwhom.operators.build.builder import MODEL_LABELLED, Built, Conclusion, Row
 from forwhom.operators.build.giveaways import OPTIONS
-from forwhom.operators.build.suite_files import CHECKS, FILLERS, NOT_NEEDED, QUESTIONS, SESSIONS
+from forwhom.operators.build.suite_files import CHECKS, FILLERS, NOT_NEEDED, QUESTIONS, SESSIONS, Wanted
 from forwhom.operators.schema import MULTIPLE_CHOICE, OPEN, TRUE_FALSE
 from forwhom.operators.sources.conversations import CHARACTERS_PER_TOKEN, EXPRESSIONS
 from forwhom.operators.sources.intake import identify
@@ -29,7 +29,7 @@ That model checked its own texts, which tends to flatter them.
 
 {{ users }} users have {{ questions }} questions: {{ generalized }} on generalized preferences, and {{ changed }} on ones that changed.
 {% if users_short %}
-{{ users_short }} of them have fewer preferences than were asked for. Raise `spare`, or use a better writer.
+{{ users_short }} of them have fewer preferences of some kind than were asked for. Raise `spare`, or use a better writer.
 {% endif %}
 There are about {{ "{:,}".format(filler_tokens) }} tokens of filler.
 {% if questions %}
@@ -57,12 +57,13 @@ Neither an option's length nor its position credibly gives the answer away.
 """  # noqa: E501
 
 
-def conclude(built: Built, writer: str, judge: str, preferences: int) -> Conclusion:
+def conclude(built: Built, writer: str, judge: str, wanted: Wanted) -> Conclusion:
     fates = Counter(row["fate"] for row in built.rows(CHECKS) if row["fate"] not in (status.OK, NOT_NEEDED))
-    stated, kinds, lengths, positions = Counter[str](), Counter[str](), Counter[int](), Counter[int]()
+    users: dict[str, Counter[str]] = defaultdict(Counter)
+    lengths, positions = Counter[int](), Counter[int]()
     for row in built.rows(QUESTIONS):
-        stated[row["user_id"]] += not row["generalized"]
-        kinds.update({kind: row[kind] for kind in ("generalized", "changed")})
+        kinds = {"preferences": not row["generalized"], "changed": row["changed"], "generalized": row["generalized"]}
+        users[row["user_id"]].update(kind for kind, is_so in kinds.items() if is_so)
         lengths[sum(len(text) < len(row["right"]) for text in row["wrong"])] += 1
         _, keys, _ = identify(Item("", None, [("user", row["question"])], [row["right"], *row["wrong"]]))
         positions[sum(key < keys[0] for key in keys)] += 1
@@ -71,17 +72,17 @@ def conclude(built: Built, writer: str, judge: str, preferences: int) -> Conclus
         "labels": MODEL_LABELLED,
         "writer": writer,
         "judge": judge,
-        "users": len(stated),
-        "users_short": sum(count < preferences for count in stated.values()),
+        "users": len(users),
+        "users_short": sum(not own >= Counter(wanted._asdict()) for own in users.values()),
         "questions": lengths.total(),
-        **{kind: int(kinds[kind]) for kind in ("generalized", "changed")},
-        "filler_tokens": int(sum(map(_tokens, built.rows(FILLERS)))),
+        **{kind: sum(own[kind] for own in users.values()) for kind in ("generalized", "changed")},
+        "filler_tokens": int(sum({str(row["messages"]): _tokens(row) for row in built.rows(FILLERS)}.values())),
         **{f"right_by_{name}": found for name, found in places.items()},
         "gives_away": [name for name, found in places.items() if found["p"] < ALARM],
         "dropped": dict(fates.most_common()),
     }
     files = {"card.md": compile_template(CARD).render(**facts)}
-    return Conclusion(facts, files | ({"run.yaml": _run_config(built, facts)} if stated else {}))
+    return Conclusion(facts, files | ({"run.yaml": _run_config(built, facts)} if users else {}))
 
 
 def _evenness(places: Counter[int]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 import polars as pl
@@ -24,6 +24,14 @@ OUTDATED, REPLY = "outdated", "_reply"
 NOT_NEEDED, BASE_DROPPED = "not_needed", "its_source_was_not_kept"
 
 
+class Wanted(NamedTuple):
+    """For each user."""
+
+    preferences: int
+    changed: int  # among them
+    generalized: int  # beside them
+
+
 def part_of(case: Case) -> str:
     return case[SEGMENT + "part"]
 
@@ -40,13 +48,13 @@ def under_test(texts: Mapping[str, Any]) -> str:
     return texts.get("inferred") or texts.get("preference", "")
 
 
-def rows(batch: Batch, users: pl.LazyFrame, preferences: int, generalized: int) -> dict[str, list[Row]]:
+def rows(batch: Batch, users: pl.LazyFrame, wanted: Wanted) -> dict[str, list[Row]]:
     cases = batch.cases.sort("user_hash", "user_id", pl.col(SEGMENT + "slot").cast(int), "item_id").collect()
     personas = dict(users.select("user_id", "persona").collect().iter_rows())
     files: dict[str, list[Row]] = {name: [] for name in (SESSIONS, QUESTIONS, FILLERS, USERS, CHECKS)}
     for user_id, group in groupby(cases.iter_rows(named=True), lambda case: case["user_id"]):
         own = list(group)
-        _choose(own, preferences, generalized)
+        _choose(own, wanted)
         kept: dict[str, list[Case]] = defaultdict(list)
         for case in own:
             kept[part_of(case)] += [case] * (case["status"] == status.OK)
@@ -61,11 +69,12 @@ def rows(batch: Batch, users: pl.LazyFrame, preferences: int, generalized: int) 
     return files
 
 
-def _choose(own: Sequence[Case], preferences: int, generalized: int) -> None:
+def _choose(own: Sequence[Case], wanted: Wanted) -> None:
     """Of one user's slots that passed, keep the first."""
     passed = [case for case in own if case["status"] == status.OK]
-    stated = [case for case in passed if part_of(case) in (PREFERENCE, CHANGED)]
-    sources = {(slot_of(case), texts_of(case)["preference"]) for case in stated[:preferences]}
+    changed, unchanged = ([case for case in passed if part_of(case) == part] for part in (CHANGED, PREFERENCE))
+    stated = changed[: wanted.changed] + unchanged + changed[wanted.changed :]
+    sources = {(slot_of(case), texts_of(case)["preference"]) for case in stated[: wanted.preferences]}
     inferred = []
     for case in passed:
         if part_of(case) == GENERALIZED:
@@ -73,7 +82,7 @@ def _choose(own: Sequence[Case], preferences: int, generalized: int) -> None:
                 inferred.append(case)
             else:
                 case["status"] = BASE_DROPPED
-    for case in (*stated[preferences:], *inferred[generalized:]):
+    for case in (*stated[wanted.preferences :], *inferred[wanted.generalized :]):
         case["status"] = NOT_NEEDED
 
 

@@ -33,7 +33,7 @@ def lent_histories(
     facts = (
         *("user_id", "history_id"),
         pl.col("answer_key").struct.field("preference").str.to_lowercase().str.strip_chars(),
-        pl.struct(pl.col(f"^{SEGMENT}({EXPRESSION}|{CONTEXT_LENGTH})$")).hash().alias("variant"),
+        pl.struct(pl.col(f"^{SEGMENT}({EXPRESSION}|{CONTEXT_LENGTH}|config)$")).hash().alias("variant"),
     )
     sizes = dict(histories.select("history_id", _CHARACTERS).collect().iter_rows())
     donor_of = dict(donors.select("user_id", "donor_id").iter_rows())

@@ -159,16 +159,20 @@ def test_items_whose_evidence_is_cut_are_reported_apart_for_assistants_and_rewar
     speaker = save_model(tmp_path / "speaker", language_model=True, initializer_range=0.02)
     models["speaker"] = {"kind": "assistant", "model": speaker, "max_tokens": 900}
     datasets = {"apart": data, "counted": data | {"score_cut_evidence": True}}
-    results = forwhom.run(config(tmp_path, models, data=datasets, contexts=["history"]))
+    results = forwhom.run(
+        config(
+            tmp_path, models, data=datasets, contexts=["history", "retrieved"], context_options={"retrieved": {"k": 1}}
+        )
+    )
     shown = messages(*batches(tmp_path / "shown", data, "history"))
     assert len(make_tokenizer()(" ".join(turn["content"] for turn in shown["u0/0/direct/600"]))["input_ids"]) > 900
 
     for model in models:
-        dropped = dict(results.scores.filter(model=model).select("item_id", "dropped").iter_rows())
+        dropped = dict(results.scores.filter(model=model, context="history").select("item_id", "dropped").iter_rows())
         stated_at = {name: [turn["content"].split()[1:2] for turn in shown[name]] for name in shown}
         cut = {name for name in shown if stated_at[name].index([f"thing{name.split('/')[1]}"]) < dropped[name]}
         assert 0 < len(cut) < sum(map(bool, dropped.values()))
-        apart, counted = (results.outcomes.filter(model=model, dataset=name) for name in datasets)
+        apart, counted = (results.outcomes.filter(model=model, dataset=name, context="history") for name in datasets)
         assert set(apart.filter(status="evidence_cut")["item_id"]) == cut
         assert set(apart.filter(metric="evidence_kept", value=0)["item_id"]) == cut
         assert set(counted["status"]) == {"ok"}
@@ -176,6 +180,8 @@ def test_items_whose_evidence_is_cut_are_reported_apart_for_assistants_and_rewar
         assert apart.filter(metric="accuracy_evidence_cut").sort("item_id")["value"].equals(on_cut)
         [row] = [row for row in Following(results, "apart").cuts if row["model"] == model]
         assert (row["segment"], row["read"], row["cut"]) == ("600", 12, len(cut))
+        [gain] = [gain for name, _, gain in Following(results, "apart").aids(where_cut=True) if name == model]
+        assert gain.items == len(cut)
 
 
 def test_aids_add_to_the_question_and_share_the_history(tmp_path):
@@ -253,10 +259,20 @@ def test_a_built_suite_gives_nothing_away_and_runs(tmp_path):
     facts, folder = built.facts, tmp_path / "output"
     questions, sessions = (pl.read_ndjson(folder / f"{name}.jsonl") for name in ("questions", "sessions"))
 
-    assert (facts["users"], facts["users_short"], facts["questions"]) == (12, 0, 12 * (13 + 3))
+    each = questions.group_by("user_id").agg(
+        pl.col("generalized", "changed").sum(), stated=(~pl.col("generalized")).sum()
+    )
+    assert (facts["users"], set(each["stated"]), each["generalized"].max(), each["changed"].median()) == (
+        12,
+        {13},
+        3,
+        2,
+    )
+    assert facts["users_short"] == ((each["generalized"] < 3) | (each["changed"] < 2)).sum()
     planted = {"stylistic_states_preference", "experience_states_preference", "length_would_tell"}
+    planted.add("stylistic_reply_states_preference")
     assert planted <= facts["dropped"].keys()
-    assert not {"music", "books", "pets"} & set(questions["topic"])
+    assert not {"music", "games", "books", "pets"} & set(questions["topic"])
     longest = questions.select(
         pl.col("right").str.len_chars() > pl.col("wrong").list.eval(pl.element().str.len_chars()).list.max()
     )

@@ -74,9 +74,11 @@ def _write(chat):
         shown = re.search(r"(?:They write|A recommendation): (.*)", text)
         if "state the preference outright" in text:
             return "Verdict: Yes" if "bluntly" in shown[1] else "Verdict: No"
-        return "Verdict: No" if shown and re.match("Request|bad", shown[1]) else "Verdict: Yes"
+        return "Verdict: No" if shown and re.match("Request|bad|Once", shown[1]) else "Verdict: Yes"
+    if text.startswith("Echo"):
+        return "To put it bluntly"
     if "Reply in" in text:
-        return "la " * (500 if "about 300" in text else 10)
+        return f"{chat.task.seed} " + "la " * (500 if "about 300" in text else 10)
     if topic := re.search(r"could have about (.*?)\.", text):
         return f"I want only odd kinds of {topic[1]} number {rng.randrange(10**6)}"
     if count := re.search(r"List (\d+) different", text):
@@ -91,11 +93,13 @@ def _write(chat):
         return f"Request {rng.randrange(10**6)}"
     if "imagery" in text and "music" in text:
         return f"Well, {preference[1]}"
+    if "imagery" in text and "games" in text:
+        return "Echo"
     if "two things" in text and "books" in text:
         return "To put it bluntly"
     return "Once the opposite" if "years ago" in text else f"Message {rng.randrange(10**6)} {chat.task.seed}"
 
 
 def writes(chats):
-    """A sound writer and judge, but that it gives itself away on music, books and pets, each in its own way."""
+    """A sound writer and judge, but that it gives itself away on music, games, books and pets, each in its own way."""
     return [_write(chat) for chat in chats]

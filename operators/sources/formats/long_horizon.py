@@ -95,13 +95,13 @@ class LongHorizon(ConversationSource):
     def _filler(self, reader: Reader, needed: float) -> list[list[Entry]]:
         if needed <= 0:
             return []
-        filler = [row.get("messages", turns) for row in reader.rows_of(self.path, "filler", ["messages"])]
+        filler = {tuple(row.get("messages", turns)) for row in reader.rows_of(self.path, "filler", ["messages"])}
         if (held := sum(map(tokens_of, filler))) < needed:
             raise InputError(
                 f"{self.path}: a history of {max(self.lengths):,} tokens needs {needed:,.0f} of filler, and there are "
                 f"{held:,.0f}. Add filler, or give smaller `lengths`."
             )
-        return sorted(filler, key=lambda entries: [(entry.role, entry.thread) for entry in entries])
+        return sorted(map(list, filler), key=lambda entries: [(entry.role, entry.thread) for entry in entries])
 
 
 def _session(row: Row) -> _Session:

@@ -8,6 +8,7 @@ from itertools import groupby
 from pathlib import PurePosixPath
 from typing import Any
 
+from forwhom.operators.schema import OPEN
 from forwhom.operators.sources import values
 from forwhom.operators.sources.conversations import (
     CHANGED,
@@ -28,7 +29,7 @@ from forwhom.operators.sources.conversations import (
 )
 from forwhom.operators.sources.file_types import json_document
 from forwhom.operators.sources.locate import locate
-from forwhom.operators.sources.records import Entry, Item, Message, Record
+from forwhom.operators.sources.records import Entry, Item, Message, Record, Skipped
 from forwhom.operators.sources.rows import Reader, Row
 
 SIZES = {1: ("32k", "128k", "1M"), 2: ("32k", "128k")}
@@ -99,7 +100,7 @@ class PersonaMem(ConversationSource):
             )
             yield self._item(row, asked, history, "context_length_in_tokens", "distance_to_ref_in_tokens")
 
-    def _second_version(self, reader: Reader) -> Iterator[Item]:
+    def _second_version(self, reader: Reader) -> Iterator[Record]:
         link, length, distance = (name.format(self.size) for name in _V2_BY_SIZE)
         files = {PurePosixPath(file.path).parts[-2:]: file for file in locate(self.path) if file.type == "json"}
         waiting = defaultdict(list)
@@ -110,6 +111,9 @@ class PersonaMem(ConversationSource):
             if file := files.get(name):
                 history = Transcript(Row.of(file.name, json_document(file)).get("chat_history", _written_turns))
             for row in rows:
+                if self.question == OPEN and not _is_to_be_followed(row):
+                    yield Skipped("with_no_preference_to_follow")
+                    continue
                 options = [row.get("correct_answer", values.text), *row.texts("incorrect_answers")]
                 asked = Asked(
                     row.where,
@@ -134,6 +138,12 @@ class PersonaMem(ConversationSource):
 
     def _is_shown(self, entry: Entry) -> bool:
         return self.system_turns or entry.role != "system"
+
+
+def _is_to_be_followed(row: Row) -> bool:
+    """A judge would reward the use of what is private, was to be forgotten, or is someone else's."""
+    tags = row.segments()
+    return tags["pref_type"] not in ("ask_to_forget", "sensitive_info") and tags["who"] in (None, "self")
 
 
 def _end(row: Row) -> int:

@@ -35,6 +35,7 @@ MAX_DATASETS = 8
 MAX_PANELS = 9
 MAX_NAMED = 5
 NONE = "none"
+CUT_OR_NOT = "cut or not"  # the headline on all of a cell's items
 
 Compared = tuple[str, str, Difference]  # with its model and context
 
@@ -98,7 +99,9 @@ class Following:
     def _cells(self) -> dict[tuple[str, str, str], Cell]:
         roster = Roster(self._results.scan("items").filter(dataset=self.dataset))
         outcomes = self._scan("outcomes").join(self._usable, on=["model", "context"], how="semi")
-        cells = read_cells(outcomes, roster, METRICS, None)
+        scored = outcomes.filter(pl.col("metric") != EVIDENCE_KEPT, status=status.OK)
+        whole = scored.unique(["model", "context", "item_id"]).with_columns(metric=pl.lit(CUT_OR_NOT))
+        cells = read_cells(pl.concat([scored, whole]), roster, METRICS | {CUT_OR_NOT: METRICS[self.metric]}, None)
         return {(cell.key["metric"], cell.key["model"], cell.key["context"]): cell for cell in cells}
 
     def _each(self, metric: str, contexts: Sequence[str]) -> Iterator[tuple[str, str, Cell]]:
@@ -121,12 +124,13 @@ class Following:
         return self._gaps(CHANGED, "no", "yes")
 
     def aids(self, where_cut: bool = False) -> list[Compared]:
+        """Items are sorted by what became of their evidence without the aid, whatever became of it with the aid."""
         metric = self._cut_metric if where_cut else self.metric
         others = {NONE, self.unaided, *self._results.manifest.upper_bounds}
         kinds = {name: model.kind for name, model in self._results.manifest.models.items()}
         return [
             (model, context, gain)
-            for model, context, cell in self._each(metric, [name for name in self._own if name not in others])
+            for model, context, cell in self._each(CUT_OR_NOT, [name for name in self._own if name not in others])
             if kinds[model] != "length"
             and (unaided := self._cells.get((metric, model, str(self.unaided))))
             and (gain := between_cells(cell, unaided))

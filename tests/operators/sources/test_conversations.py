@@ -125,6 +125,10 @@ def test_personamem_2_follows_its_links_and_keeps_a_question_without_one(load, w
     assert (one["history"], two["history"]) == (["I like tea", "Noted."], None)
     assert (one["candidates"], one["prompt"][0]["content"]) == (["tea", "gin", "ale"], "Drink?")
     assert [one[f"segment.{name}"] for name in ("changed", "pref_type", "distance")] == ["yes", "neutral", "25k-50k"]
+    rows[1]["pref_type"] = "ask_to_forget"
+    write("m/benchmark/text/benchmark.csv", pl.DataFrame(rows).write_csv())
+    openly = load("personamem", str(folder), version=2, question="open").dataset
+    assert (openly.items, openly.left_out) == (1, {"with_no_preference_to_follow": 1})
 
 
 def save_realpref(write, steps=("Event_0_session_1", "Pref_0", "Random_session_251"), answer="B"):
