@@ -15,6 +15,7 @@ from forwhom.pipeline.results import Results
 
 FEW_USERS = 30  # the intervals' coverage is known from here up
 
+_FOR_ONE_ITEM = {"rmse": "mean absolute error", "macro_f1": "accuracy"}
 _REASONS = {
     intake.HISTORY: "used as history",
     intake.TIE: "tied",
@@ -49,6 +50,9 @@ def limits(board: Board) -> Iterator[str]:
         yield "There is only one user, so there is no interval over users, and nothing here carries over to others."
     elif board.one_item_each:
         yield "Each user has one item, so single users cannot be told apart from noise. Segments can still be compared."
+    if board.one_item_each and (like := _FOR_ONE_ITEM.get(board.metric)):
+        pooled = listed([f"{number(board.cells[name]['item_mean'])} for {name}" for name in board.models])
+        yield f"With one item a user, the mean over users is the {like}. Over all items, {board.metric} is {pooled}."
     if board.data.has_users and 1 < leader["users"] < FEW_USERS:
         yield f"With only {leader['users']} users, the intervals are rough."
     if len(board.models) == 1 and not board.is_simulated:
