@@ -32,17 +32,26 @@ class Route:
 
     def _call(self, items: Sequence[Item]) -> list[Any]:
         """A replica that dies takes a whole batch with it. Each call then goes again alone, so only the cause fails."""
+        if (results := self._send(self.handle.together, items)) is not None:
+            return results
+        with _ONE_SUSPECT_AT_A_TIME:
+            return self._alone(items)
+
+    def _alone(self, items: Sequence[Item]) -> list[Any]:
+        if (results := self._send(self.handle.alone, items)) is not None:
+            return results
+        if len(items) == 1:
+            return [Scored(status.FAILED, error="The model's process died again on this item alone.")]
+        half = len(items) // 2
+        return [*self._alone(items[:half]), *self._alone(items[half:])]
+
+    def _send(self, method: Any, items: Sequence[Item]) -> list[Any] | None:
         from ray.exceptions import RayActorError
 
         try:
-            return self.handle.together.remote((self.operation, items)).result(timeout_s=TIMEOUT_SECONDS)
+            return method.remote((self.operation, items)).result(timeout_s=TIMEOUT_SECONDS)
         except RayActorError:
-            pass
-        with _ONE_SUSPECT_AT_A_TIME:
-            try:
-                return self.handle.alone.remote((self.operation, items)).result(timeout_s=TIMEOUT_SECONDS)
-            except RayActorError:
-                return [Scored(status.FAILED, error="The model's process died twice on this request.")] * len(items)
+            return None
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,8 @@ class _Free:
 
     def take(self, need: Need) -> bool:
         share, count = min(need.gpus, 1), math.ceil(need.gpus)
-        cards = [card for card, free in enumerate(self.gpus) if free >= share - 1e-9][:count]
+        roomy = [card for card, free in enumerate(self.gpus) if free >= share - 1e-9]
+        cards = sorted(roomy, key=self.gpus.__getitem__)[:count]  # as Ray does, the fullest that has room
         if len(cards) < count or self.cpus < need.cpus - 1e-9:
             return False
         self.cpus -= need.cpus
@@ -48,16 +49,22 @@ class _Free:
         return True
 
 
-def check_fit(needs: Sequence[Need], cluster: Sequence[Nodes]) -> None:
-    """Raises InputError, with the arithmetic, where Ray would wait for ever."""
+def _seats(needs: Sequence[Need], cluster: Sequence[Nodes]) -> bool:
     by_gpus = sorted(cluster, key=lambda nodes: nodes.gpus)
     free = [_Free(nodes.cpus, [1.0] * int(nodes.gpus)) for nodes in by_gpus for _ in range(nodes.count)]
+    return all(any(node.take(need) for node in free) for need in needs for _ in range(need.replicas))
+
+
+def check_fit(needs: Sequence[Need], cluster: Sequence[Nodes]) -> None:
+    """Raises InputError, with the arithmetic, where Ray could wait for ever."""
     largest_first = sorted(needs, key=lambda need: (-need.gpus, -need.cpus))
-    if not all(any(node.take(need) for node in free) for need in largest_first for _ in range(need.replicas)):
+    # They start in no fixed order, and small shares that fill one card can leave large ones without room.
+    small_shares_first = sorted(largest_first, key=lambda need: need.gpus if 0 < need.gpus < 1 else 1)
+    if not all(_seats(order, cluster) for order in (needs, largest_first, small_shares_first)):
         held = [need for need in needs if need.cpus or need.gpus]
         wanted = "; ".join(f"{one.name}: {one.replicas} x ({one.cpus:g} CPUs, {one.gpus:g} GPUs)" for one in held)
         sizes = ", ".join(f"{nodes.count} x ({nodes.cpus:g} CPUs, {nodes.gpus:g} GPUs)" for nodes in cluster)
         raise InputError(
-            f"These must run at once, and do not fit: {wanted}. The cluster's nodes are {sizes}. "
+            f"These must run at once, and may not fit: {wanted}. The cluster's nodes are {sizes}. "
             "Lower replicas, gpus or cpus (gpus: 0.5 shares a card), or use a larger cluster."
         )

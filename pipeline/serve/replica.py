@@ -1,6 +1,8 @@
 """One Serve replica. It holds some engines, and runs the calls that are waiting for them as one batch."""
 
 import asyncio
+import os
+import re
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +27,8 @@ Call = tuple[str, Sequence[Item]]  # an operation's name, and its items
 CALLS_IN_A_BATCH = 64
 WAIT_SECONDS = 0.01  # for company, when the engine is idle
 OWNER_CHECK_SECONDS = 3
+# After these, the engine raises on every later call too.
+BEYOND_REPAIR = re.compile(r"\w+: CUDA error: (?!out of memory)|EngineDeadError")
 
 
 class Replica:
@@ -56,8 +60,11 @@ class Replica:
         merged: dict[str, list[Item]] = {}
         for name, items in calls:
             merged.setdefault(name, []).extend(items)
-        results = {name: iter(self.operations[name](self.engines, items)) for name, items in merged.items()}
-        return [list(islice(results[name], len(items))) for name, items in calls]
+        results = {name: self.operations[name](self.engines, items) for name, items in merged.items()}
+        if any(BEYOND_REPAIR.match(getattr(one, "error", None) or "") for own in results.values() for one in own):
+            os._exit(1)  # Serve starts another replica, and clients send these calls again
+        unclaimed = {name: iter(own) for name, own in results.items()}
+        return [list(islice(unclaimed[name], len(items))) for name, items in calls]
 
 
 def _listen_on_the_node_address() -> None:

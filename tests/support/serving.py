@@ -1,7 +1,6 @@
 """Scorers that some requests break, and ways to call the service's parts."""
 
 import json
-import os
 import time
 import urllib.error
 import urllib.request
@@ -10,6 +9,7 @@ from pathlib import Path
 from forwhom.operators.engines.request import Hardware
 from support.scorers import checksum
 
+BROKEN = []  # for the rest of this process
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -20,8 +20,9 @@ def touchy(requests, log=None, seconds=0.0):
         with Path(log).open("a") as file:
             print(len(requests), file=file)
     time.sleep(seconds)
-    if "exit" in said:
-        os._exit(1)
+    if "break the card" in said or BROKEN:
+        BROKEN.append(True)
+        raise RuntimeError("CUDA error: device-side assert triggered")
     if "raise" in said:
         raise RuntimeError("the head fell off")
     scores = [[float("nan") if text == "nan" else checksum(one, text) for text in one.candidates] for one in requests]

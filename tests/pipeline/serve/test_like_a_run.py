@@ -16,6 +16,7 @@ from forwhom.pipeline.serve.operations import Scoring, Telling
 from forwhom.pipeline.serve.wire import ItemIn
 from forwhom.pipeline.work import stages
 from support.jobs import config, pairs, plugin, write_rows
+from support.models import save_model
 from support.serving import run
 from support.speakers import speaker
 from support.tastes import HISTORY_UNTIL, simulate
@@ -34,6 +35,7 @@ def as_in_a_run(folder, settings):
     [shard] = plan.shards(Folder.at(folder / "data"))
     for work in (*plan.contexts, plan.models[-1]):
         for stage in (stage for depth in range(len(work.steps.rounds)) for stage in stages([work], depth)):
+            cache.mark_used(stage.engine)
             _, missing, profiles = stage.requests(cache, shard)
             for packed in pack(missing.collect(), profiles.collect(), (1, 10**6), 1):
                 assert EngineActor(stage.engine, Hardware(), cache)(packed)["error"].null_count
@@ -42,6 +44,14 @@ def as_in_a_run(folder, settings):
     work = work.after_fit(cache, [shard], lambda gather, shards: [*map(gather, shards)])
     [batch] = work.batches(cache, shard).values()
     return loaded, work, batch
+
+
+def first_responses(batch):
+    """Items of one response each, as a trainer sends them, and the scores that the run gave."""
+    profiles = {row.pop("profile_id"): Profile(**row) for row in batch.profiles.collect().to_dicts()}
+    cases = batch.cases.collect().to_dicts()[:10]
+    items = [Item(one["prompt"], one["candidates"][:1], profiles[one["profile_id"]], one["user_id"]) for one in cases]
+    return items, [pytest.approx(case["values"][:1], abs=1e-4) for case in cases]
 
 
 @pytest.mark.parametrize("name", [name for name, context in CONTEXTS.items() if not context.UPPER_BOUND])
@@ -70,16 +80,27 @@ def test_a_context_shows_what_it_shows_in_a_run(tmp_path, name):
     ]
 
 
+@pytest.mark.parametrize("kind", ["likelihood", "judge"])
+def test_a_likelihood_with_a_reference_and_a_pointwise_judge_score_as_in_a_run(tmp_path, kind):
+    mild = {"language_model": True, "initializer_range": 0.07}  # so that the ratings get enough probability
+    model, reference = (save_model(tmp_path / str(seed), seed=seed, **mild) for seed in (0, 1))
+    entry = {"kind": kind, "model": model} | ({"pointwise": True} if kind == "judge" else {"reference": reference})
+    settings = config(tmp_path, {"m": entry}, pairs(users=2, each=2), contexts=["history"])
+    loaded, _, batch = as_in_a_run(tmp_path, settings)
+    items, scores = first_responses(batch)
+
+    assert scores[0] != scores[-1].expected
+    assert [result.scores for result in run(Scoring.of("m", loaded.models["m"]), items)] == scores
+
+
 def test_a_factorized_model_scores_single_responses_as_in_the_run_that_fitted_it(tmp_path):
     votes = write_rows(tmp_path / "votes.jsonl", simulate(0, users=60, questions=8).votes(history=7))
     models = {"base": {"kind": "support.tastes:base", "options": {"index": 0}}}
     models["m"] = {"kind": "factorized", "bases": ["base"], "answers": [], "folds": 2}
     data = {"log": {"format": "votes", "path": votes, "history_until": HISTORY_UNTIL}}
     loaded, work, batch = as_in_a_run(tmp_path, config(tmp_path, models, data=data, contexts=["history"]))
-    profiles = {row.pop("profile_id"): Profile(**row) for row in batch.profiles.collect().to_dicts()}
-    cases = batch.cases.collect().to_dicts()[:10]
-    items = [Item(one["prompt"], one["candidates"][:1], profiles[one["profile_id"]], one["user_id"]) for one in cases]
+    items, scores = first_responses(batch)
 
     results = run(Scoring.of("m", loaded.models["m"], work.fitted["log", "history"]), items)
 
-    assert [result.scores for result in results] == [pytest.approx(case["values"][:1], abs=1e-4) for case in cases]
+    assert [result.scores for result in results] == scores

@@ -126,6 +126,8 @@ def test_what_is_no_reward_is_refused(scorer, why):
         ([(1, 0, 1), (7, 1, 1)], [Nodes(8, 8)], True),
         ([(1, 0, 1), (8, 1, 1)], [Nodes(8, 8)], False),
         ([(1, 0, 0.3), (1, 0, 0.7)], [Nodes(2, 1)], True),
+        ([(2, 0, 0.4), (2, 0, 0.6)], [Nodes(2, 2)], False),
+        ([(2, 0, 0.5), (2, 0, 0.5)], [Nodes(2, 2)], True),
         ([(3, 0, 0.6)], [Nodes(2, 2)], False),
         ([(3, 0, 2)], [Nodes(8, 3, count=2)], False),
         ([(5, 0, 0), (2, 1, 0)], [Nodes(2, 0)], True),
@@ -137,5 +139,5 @@ def test_replicas_that_cannot_all_run_at_once_are_refused(needs, nodes, fits):
     if fits:
         assert check_fit(needs, nodes) is None
     else:
-        with pytest.raises(InputError, match=rf"do not fit: n0: {needs[0].replicas} x"):
+        with pytest.raises(InputError, match=rf"may not fit: n0: {needs[0].replicas} x"):
             check_fit(needs, nodes)

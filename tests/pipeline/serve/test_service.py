@@ -57,9 +57,9 @@ def test_a_trainer_with_every_cpu_is_served_a_crash_fails_only_its_cause_and_all
         trained = ray.get(train.remote(client, [Item(PROMPT, [text]) for text in texts]))
         assert client.is_healthy()
         assert not serve.status().proxies
-        with ThreadPoolExecutor(4) as threads:
-            replies = threads.map(lambda text: client.results("m", [Item(PROMPT, [text])])[0], ["0", "1", "2", "exit"])
-            *mates, cause = replies
+        with ThreadPoolExecutor(2) as threads:
+            calls = [[Item(PROMPT, [text]) for text in own] for own in (["0", "1"], ["2", "break the card"])]
+            *mates, cause = (one for reply in threads.map(lambda own: client.results("m", own), calls) for one in reply)
         wait_for(lambda: not client.is_healthy(), seconds=10)
 
     assert trained == [expected(text) for text in texts]
