@@ -29,6 +29,11 @@ _TRAINING = {
 }
 
 
+def _around(grade: str) -> dict[str, pl.Expr]:
+    """The interval of the gain over the first step, which the models share, set around the grade."""
+    return {side: pl.col(grade) + pl.col(f"gain_{side}") - pl.col("gain") for side in ("low", "high")}
+
+
 def _scaled(*columns: str) -> pl.Expr:
     """So that proxies of any scale share an axis."""
     size = pl.max_horizontal(pl.col(columns).abs()).max().over("model", "context")
@@ -46,7 +51,7 @@ class Probed:
         verdicts = results.probe_verdicts.filter(probe=probe, context=context).drop("users", "items", "seeds")
         last = own.drop("step").join(verdicts, on="model").sort("user_mean", "model", descending=[True, False])
         self.rows = last.to_dicts()
-        self._colours = dict(zip(last["model"].head(MAX_LINES), cycle(COLOURS)))
+        self._colours = dict(zip(last["model"].head(MAX_LINES).sort(), cycle(COLOURS)))
         self.curves = self._draw_curves()
         self.segments, self.proxy_segments = self._draw_segments(GOLD, *_BASELINES), self._draw_segments(PROXY)
         self.training = self._draw_training() if probe == PPO else None
@@ -86,9 +91,10 @@ class Probed:
         return [line for line in lines if line.dots]
 
     def _draw_curves(self) -> str:
-        proxy = self._curves.filter(measure=PROXY).with_columns(pl.col("gain").fill_null(0))
         gain = ("gain", "gain_low", "gain_high")
-        gold = self._curves.filter(pl.col("measure") != PROXY)
+        curves = self._curves.with_columns(pl.col(gain).fill_null(pl.when(pl.col("gain").is_null()).then(0)))
+        proxy, gold = curves.filter(measure=PROXY), curves.filter(pl.col("measure") != PROXY)
+        gold = gold.with_columns(**_around("user_mean"))
         panels = [
             Panel("Proxy", self._lines(proxy.with_columns(_scaled(*gain)), *gain), "gain, scaled"),
             Panel("Gold", self._lines(gold, "user_mean", "low", "high"), "grade"),
@@ -188,10 +194,10 @@ def _scatter(results: Results, predictions: Sequence[Row]) -> str | None:
         own = {name: row[name] for name in ("probe", "probe_context", "dataset", "context")}
         curves = results.probe_curves.filter(probe=row["probe"], context=row["probe_context"], measure=GOLD)
         last = curves.filter(pl.col("step") == pl.max("step"))
-        # The interval is that of the gain over the first step, which the models share, set around the grade.
-        around = {side: pl.col(GOLD) + pl.col(f"gain_{side}") - pl.col("gain") for side in ("low", "high")}
         points = results.prediction_points.filter(**own).join(last, on="model", maintain_order="left")
-        dots = [Dot(*point) for point in points.with_columns(**around)["score", GOLD, "low", "high", "model"].rows()]
+        dots = [
+            Dot(*point) for point in points.with_columns(**_around(GOLD))["score", GOLD, "low", "high", "model"].rows()
+        ]
         benchmark = f"{row['dataset']} · {shown_context(results.manifest, row['context'])}"
         title = f"{benchmark}: rho {number(row['spearman']['value'])}, p {number(row['spearman']['p_value'])}"
         panels.append(Panel(title, [Line("", dots)], f"gold: {NAMES[row['probe']]} · {row['probe_context']}"))

@@ -96,6 +96,20 @@ def test_the_penalty_holds_the_policy_near_its_start(tmp_path):
     assert np.mean(held[-5:]) < np.mean(free[-5:]) / 2
 
 
+def test_the_policy_learns_opposite_things_for_two_kinds_of_user(tmp_path):
+    ppo = trainer(policy(tmp_path), learning_rate=1e-2)
+    kinds = {place: np.array([1, 2, 40 + place % 2], np.int32) for place in range(8)}
+
+    def reward(answers):
+        return [count * (-1) ** place for (place, _), count in zip(answers, letters(answers), strict=True)]
+
+    for step in range(1, 41):
+        ppo.step(step, kinds, reward)
+    fresh = ppo.answer(kinds, 8, lambda place: [place])
+    many, few = (np.mean(letters((0, one.text) for one in fresh if one.place % 2 == kind)) for kind in (0, 1))
+    assert many > 8 and few < 3  # untrained, both get about 4
+
+
 def test_an_answer_without_a_reward_is_left_out_and_counted(tmp_path):
     ppo = trainer(policy(tmp_path))
     rewards = {0: None, 1: float("nan")}
