@@ -74,7 +74,8 @@ def agreement(checks: Iterable[Row], location: str) -> pl.DataFrame:
             if (said := {"y": "yes", "n": "no", "true": "yes", "false": "no"}.get(said, said)) not in choices:
                 raise row.error(name, f"is '{said:.40}'. Write {' or '.join(choices)}, or leave it blank")
             group = "kept" if pair["fate"] == status.OK else "dropped"
-            answers.append((group, name.removeprefix("a_").removeprefix("b_"), *map(choices.index, (said, judged))))
+            question = name.removeprefix("a_").removeprefix("b_")
+            answers.append((group, question, [choices.index(said), choices.index(judged)]))
     if not answers:
         raise InputError(f"{location} has no answers yet. Fill in {', '.join(ASKED)}.")
     groups = {"all": ("kept", "dropped"), "kept": ("kept",), "dropped": ("dropped",)}
@@ -82,7 +83,7 @@ def agreement(checks: Iterable[Row], location: str) -> pl.DataFrame:
         {"pairs": title, "question": question} | _agreed(own)
         for title, members in groups.items()
         for question in ("is_good", "better_fit")
-        if (own := [said for group, name, *said in answers if group in members and name == question])
+        if (own := [both for group, name, both in answers if group in members and name == question])
     ]
     return pl.DataFrame(lines, AGREEMENT)
 

@@ -132,7 +132,6 @@ def test_through_vllm_serve_and_in_any_state_of_its_prefix_cache(tmp_path, rewar
         warm = forwhom.run(config(tmp_path / "warm", models, reordered, contexts=["history"]))
     assert_same_rewards_and_plans(cold, expected)
     statuses = cold.outcomes.group_by("model").agg(ok=(pl.col("status") == "ok").mean())
-    print(statuses, cold.details.filter(kind="reply").group_by("model").head(3)["text"].to_list())
     assert statuses["ok"].min() > 0.5
     for model in models:
         first, second = (one.scores.filter(model=model, context="history")["score"].sort() for one in (cold, warm))
