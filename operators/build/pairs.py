@@ -21,7 +21,7 @@ from forwhom.operators.errors import InputError
 from forwhom.operators.rounds import IS_OK, NO_PROFILE, Batch, Steps
 from forwhom.operators.schema import ANSWER_KEY
 from forwhom.operators.scorers.judge import Judge, Labelling
-from forwhom.operators.scorers.rubric import RubricGrader, mean_grade
+from forwhom.operators.scorers.rubric import RubricGrader, expected_grade
 from forwhom.operators.sources import SOURCES, Dataset, Source
 from forwhom.operators.sources.formats.questions import LampQa, Questions
 
@@ -30,7 +30,6 @@ T = TypeVar("T")
 QUALITIES = ("correct", "relevant", "helpful")
 TOKENS_PER_WORD = 3
 WORDS_ALLOWED = 1.5  # times those asked for
-CHECKS = {"chosen_is_good": pl.Boolean, "rejected_is_good": pl.Boolean, "grades": pl.List(pl.Float64)}
 
 
 @dataclass(kw_only=True)
@@ -43,11 +42,12 @@ class PairsBuilder(Builder):
     embeddings: str | None = None
     aspects: int = 5
     words: int = 100
+    min_gap: float = 0.05  # by which the chosen answer must fit better, on grades from 0 to 1
     sample: int = 50  # pairs for people to check
 
     def __post_init__(self) -> None:
-        if min(self.k, self.aspects, self.words) < 1 or self.sample < 0:
-            raise InputError("k, aspects and words must be at least 1, and sample at least 0.")
+        if min(self.k, self.aspects, self.words) < 1 or self.sample < 0 or not 0 <= self.min_gap < 1:
+            raise InputError("k, aspects and words must be at least 1, sample at least 0, and min_gap from 0 up to 1.")
 
     def context(self) -> Context:
         return History()
@@ -58,7 +58,7 @@ class PairsBuilder(Builder):
         rounds = [
             case_round(writer, self._ask_aspects, self._use_aspects, found),
             case_round(writer, self._ask_answers, self._use_answers, {"candidates": pl.List(pl.String)}),
-            case_round(judge, self._ask_checks, _use_checks, CHECKS),
+            case_round(judge, self._ask_checks, partial(_use_checks, self.min_gap), pairs_files.FINDINGS),
         ]
         reading = Retrieved(k=self.k, embeddings=self.embeddings).steps()
         blind = self._judging(Judge).steps()
@@ -136,14 +136,16 @@ def _drop_repeats(batch: Batch) -> Batch:
     return replace(batch, cases=batch.cases.sort("user_hash", "item_id")).with_columns(status=kept)
 
 
-def _use_checks(case: Case, replies: Sequence[Reply]) -> dict[str, Any]:
+def _use_checks(min_gap: float, case: Case, replies: Sequence[Reply]) -> dict[str, Any]:
     names = [f"{side}_not_{quality}" for side in ("chosen", "rejected") for quality in QUALITIES]
     failed = [no >= yes for yes, no in probabilities(replies[0])]
-    grades = [mean_grade(reply) for reply in replies[1:]]
-    problems = dict(zip(names, failed, strict=True)) | {"no_better_fit": grades[0] <= grades[1]}
+    grades = [expected_grade(reply) for reply in replies[1:]]
+    gap = grades[0] - grades[1]
+    better_fit = "neither" if abs(gap) <= min_gap else "chosen" if gap > 0 else "rejected"
+    problems = dict(zip(names, failed, strict=True)) | {"no_better_fit": better_fit != "chosen"}
     chosen, rejected = failed[: len(QUALITIES)], failed[len(QUALITIES) :]
     checks = {"chosen_is_good": not any(chosen), "rejected_is_good": not any(rejected), "grades": grades}
-    return checks | {"status": _first(problems)}
+    return checks | {"better_fit": better_fit, "status": _first(problems)}
 
 
 def _close_checks(batch: Batch) -> Batch:

@@ -23,7 +23,7 @@ That model checked its own answers, which tends to flatter them.
 
 {{ kept }} of {{ questions }} questions became pairs, a yield of {{ "%.1f%%" | format(100 * facts["yield"]) }}.
 {% if kept %}
-They are from {{ users }} users.
+Users with a pair: {{ users }}.
 
 | Baseline | Mean over users | 95% interval | Pairs |
 |---|---|---|---|

@@ -12,6 +12,12 @@ from forwhom.operators.schema import SEGMENT
 from forwhom.operators.sources import Dataset
 
 PAIRS, USERS, CHECKS = "pairs.jsonl", "users.jsonl", "checks.jsonl"
+FINDINGS = {
+    "chosen_is_good": pl.Boolean,
+    "rejected_is_good": pl.Boolean,
+    "grades": pl.List(pl.Float64),
+    "better_fit": pl.String,
+}
 
 
 def rows(batch: Batch, table: Callable[[str], pl.LazyFrame], dataset: Dataset) -> Mapping[str, Iterable[Row]]:
@@ -45,7 +51,7 @@ def _pair(case: Row) -> Row:
 
 
 def _checks(case: Row) -> Row:
-    findings = {name: case[name] for name in ("fate", "aspects_from", "chosen_is_good", "rejected_is_good", "grades")}
+    findings = {name: case[name] for name in ("fate", "aspects_from", *FINDINGS)}
     aspects = [aspect["aspect"] for aspect in case["rubric"] or ()]
     return _pair(case) | findings | {"aspects": aspects, "scores_without_context": case["values"]}
 

@@ -90,11 +90,8 @@ def agreement(checks: Iterable[Row], location: str) -> pl.DataFrame:
 
 def _judged(pair: Row) -> list[str]:
     sides = _sides(pair)
-    a, b = (pair["grades"][side == "rejected"] for side in sides)
-    return [
-        *("yes" if pair[f"{side}_is_good"] else "no" for side in sides),
-        "a" if a > b else "b" if b > a else "neither",
-    ]
+    better_fit = dict(zip(sides, "ab", strict=True)).get(pair["better_fit"], "neither")
+    return [*("yes" if pair[f"{side}_is_good"] else "no" for side in sides), better_fit]
 
 
 def _agreed(answers: list[list[int]]) -> Row:

@@ -59,6 +59,11 @@ def mean_grade(reply: Reply) -> float:
     return float(np.mean(grades(reply))) / (len(GRADES) - 1)
 
 
+def expected_grade(reply: Reply) -> float:
+    """As `mean_grade`, with each grade weighted by its probability."""
+    return float(np.mean(np.array(probabilities(reply)) @ np.linspace(0, 1, len(GRADES))))
+
+
 def _use(case: Case, replies: Sequence[Reply]) -> dict[str, Any]:
     if not case["answer_key"]["rubric"]:
         return {"status": status.NO_RUBRIC}

@@ -94,7 +94,10 @@ def left_out(results: Results) -> Iterator[str]:
 def _not_applicable(results: Results, cell: Row) -> str:
     counts = _count_statuses(results, pl.DataFrame([cell], results.metrics.schema), status.NOT_APPLICABLE)
     reasons = "; ".join(f"{counted(count, 'item')} {_STATUSES[name]}" for name, count in counts.items())
-    sentence = f"On {cell['dataset']} with context {cell['context']}, {cell['metric']} leaves out {reasons}."
+    sentence = f"On {cell['dataset']} with context {cell['context']}, {cell['metric']} leaves out {reasons}"
+    alike = results.metrics.filter(**{name: cell[name] for name in ("dataset", "context", "metric")})
+    sharing = alike.filter(not_applicable=cell["not_applicable"])["model"].to_list()
+    sentence += "." if len(sharing) == alike.height else f", for {listed(sharing)}."
     users = cell["users_not_applicable"]
     return f"{sentence} That is every item of {counted(users, 'user')}." if users else sentence
 
