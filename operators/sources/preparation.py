@@ -87,7 +87,13 @@ def _training_data(source: Source) -> TrainingData | None:
     if source.exclude_format is None:
         training = replace(source, path=source.exclude)
     elif source.exclude_format in SOURCES:
-        training = SOURCES[source.exclude_format](path=source.exclude)
+        try:
+            training = SOURCES[source.exclude_format](path=source.exclude)
+        except TypeError:
+            raise InputError(
+                f"`exclude_format` is '{source.exclude_format}', which needs settings of its own. Leave it out to read "
+                "the training data with this dataset's settings."
+            ) from None
     else:
         raise InputError(f"`exclude_format` is '{source.exclude_format}'. {suggest(source.exclude_format, SOURCES)}")
     return TrainingData(training.records(Reader(training.columns, ())), source.exclude_by)
