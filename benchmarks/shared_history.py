@@ -1,6 +1,6 @@
 """Thirteen multiple-choice questions on one 7,500-token history, against one question.
 
-python benchmarks/long_history.py FILLER      # PrefEval's filtered_inter_turns.json
+python benchmarks/shared_history.py FILLER      # PrefEval's filtered_inter_turns.json
 """
 
 import argparse
