@@ -1,6 +1,6 @@
 """Time and memory of drawing a cohort from generated packed records.
 
-    python benchmarks/cohort_scale.py /tmp/population 1000000 10000000
+    python benchmarks/cohort_scale.py FOLDER 1000000 10000000
 
 The records have the shape of MatrAIx's release: 1,290 fields, 100,000 rows to a zstd file. Memory is the peak
 proportional set size of this process and of all that it starts, Ray included.
