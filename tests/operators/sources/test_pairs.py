@@ -136,7 +136,9 @@ def test_item_facts_are_in_the_order_of_the_source(load):
 
 @pytest.mark.parametrize("format", SOURCES)
 def test_a_format_is_a_structured_config(format):
-    settings = {"path": "x", "columns": {SOURCES[format].FIELDS[0]: None}, "segments": ["plan"], "max_users": 3}
+    columns = dict.fromkeys(SOURCES[format].FIELDS[:1])
+    required = {"lamp": {"task": 2}, "survey": {"users": "y"}, "ab_test": {"users": "y"}}.get(format, {})
+    settings = {"path": "x", "columns": columns, "segments": ["plan"], "max_users": 3, **required}
     config = OmegaConf.merge(OmegaConf.structured(SOURCES[format]), settings)
     assert OmegaConf.to_object(config) == SOURCES[format](**settings)
 
