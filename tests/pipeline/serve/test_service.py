@@ -57,10 +57,12 @@ def test_a_trainer_with_every_cpu_is_served_a_crash_fails_only_its_cause_and_all
         trained = ray.get(train.remote(client, [Item(PROMPT, [text]) for text in texts]))
         assert client.is_healthy()
         assert not serve.status().proxies
-        with ThreadPoolExecutor(2) as threads:
+        with ThreadPoolExecutor(3) as threads:
+            # Watched from before the crashes, since the last replacement may be up by the time the calls return.
+            went_down = threads.submit(wait_for, lambda: not client.is_healthy(), seconds=60)
             calls = [[Item(PROMPT, [text]) for text in own] for own in (["0", "1"], ["2", "break the card"])]
             *mates, cause = (one for reply in threads.map(lambda own: client.results("m", own), calls) for one in reply)
-        wait_for(lambda: not client.is_healthy(), seconds=10)
+        assert went_down.result()
 
     assert trained == [expected(text) for text in texts]
     assert [mate.scores for mate in mates] == trained[:3]
