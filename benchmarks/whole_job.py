@@ -90,12 +90,12 @@ def main():
     results = forwhom.load(folder / "first")
     scoring = sum(model.usage["seconds"] for model in results.manifest.models.values())
     print(f"forwhom: {first:.0f} s, of which the engines scored for {scoring:.0f} s", flush=True)
-    if args.next_night:
+    if args.peers:
+        compare(config, folder, results, first, args.peers)
+    if args.next_night:  # last, since it replaces a model
         save_model(folder / MODELS[0], len(MODELS), tokenizer)
         second = timed(FORWHOM, "run", "sweep.yaml", "output=second", cwd=folder)
         print(f"The next night, with one model changed: {second:.0f} s, {second / first:.0%} of the first", flush=True)
-    if args.peers:
-        compare(config, folder, results, first, args.peers)
 
 
 def compare(config, folder, results, ours, peers):
