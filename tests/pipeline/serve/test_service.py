@@ -1,5 +1,6 @@
 """The service that a trainer uses, on a real Ray with logical GPUs."""
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from forwhom.operators.scorers import Plugin
 from forwhom.pipeline.actor import EngineFailed
 from forwhom.pipeline.cluster import Cluster
 from forwhom.pipeline.config import RayConfig
+from forwhom.pipeline.embedded_ray import ENVIRONMENT
 from forwhom.pipeline.serve import Item, Need, reward_service, service_needs
 from support.jobs import wait_for
 from support.scorers import checksum
@@ -81,7 +83,8 @@ def test_neither_a_model_that_cannot_load_nor_a_killed_driver_leaves_anything_or
     serve.start(proxy_location="Disabled")
     own = serve.run(serve.deployment(ray_actor_options={"num_cpus": 0})(lambda: "mine").bind(), route_prefix=None)
     broken = {"m": Plugin(kind="support.scorers:Recorded", options={"log": __file__}, gpus=1)}
-    driver = subprocess.Popen([sys.executable, "-c", KILLED_DRIVER, ray.get_runtime_context().gcs_address])
+    command = [sys.executable, "-c", KILLED_DRIVER, ray.get_runtime_context().gcs_address]
+    driver = subprocess.Popen(command, env=os.environ | ENVIRONMENT)  # which keeps it on loopback, where this Ray is
 
     with (
         pytest.raises(EngineFailed, match=r"^models\.m did not load: FileExistsError"),
