@@ -81,6 +81,12 @@ class Folder:
         with self.writing(name) as stream:
             stream.write(content)
 
+    def take_tables(self, local: Path) -> None:
+        """Move the Parquet files under a local folder here."""
+        for path in local.rglob("*.parquet"):
+            self.write_bytes(path.relative_to(local).as_posix(), path.read_bytes())
+            path.unlink()
+
     def read_bytes(self, name: str) -> bytes:
         with self.filesystem.open_input_file(f"{self.path}/{name}") as file:
             return file.read()

@@ -93,8 +93,7 @@ def read_config(config: ConfigSource, overrides: Sequence[str]) -> tuple[_Places
 def _prepare(source: Source, data: Folder) -> list[Shard]:
     with TemporaryDirectory(prefix="forwhom-") as local:
         dataset = prepare(source, Path(local))
-        for path in Path(local).rglob("*.parquet"):
-            data.write_bytes(path.relative_to(local).as_posix(), path.read_bytes())
+        data.take_tables(Path(local))
     return [Shard("data", dataset, data, index) for index in dataset.shards]
 
 

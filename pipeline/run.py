@@ -41,7 +41,7 @@ def run(config: Config, show_progress: bool = False, attach: bool = False) -> Re
             earlier = finished_manifest(output) if attach else None
             kept = carry_over(earlier, manifest) if earlier else []
             with Workspace(output, manifest) as workspace:
-                workspace.take_data(Path(local))
+                workspace.data.take_tables(Path(local))
                 progress.say(STARTED)
                 if config.publishing.mlflow.enabled:
                     Thread(target=warm_up, args=(config.publishing.mlflow,), daemon=True).start()

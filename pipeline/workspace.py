@@ -4,7 +4,6 @@ import json
 import socket
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import psutil
 
@@ -50,11 +49,6 @@ class Workspace:
 
     def _is_still_mine(self) -> bool:
         return json.loads((self.output / WORK).read_bytes(OWNER)) == _identity(psutil.Process())
-
-    def take_data(self, local: Path) -> None:
-        for path in local.rglob("*.parquet"):
-            self.data.write_bytes(path.relative_to(local).as_posix(), path.read_bytes())
-            path.unlink()
 
     def replace_earlier_run(self, manifest: Manifest, config: str) -> None:
         files = self.tables.files(recursive=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import polars as pl
+import yaml
 
 from forwhom.operators.contexts import Context
 from forwhom.operators.rounds import Batch, Steps
@@ -28,6 +29,12 @@ class Built:
 class Conclusion:
     facts: dict[str, Any]  # for build.json and the API
     files: dict[str, str]  # by name; `card.md` is printed too
+
+
+def starter_config(data: Mapping[str, Any]) -> str:
+    """A build's run.yaml, to which users add their models."""
+    config = {"data": data, "models": {"longest": {"kind": "length"}}, "contexts": ["none", "history", "other_user"]}
+    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True).replace("${", "\\${")
 
 
 @dataclass(kw_only=True)

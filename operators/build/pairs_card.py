@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import yaml
 
 from forwhom.operators import status
 from forwhom.operators.build import sample
-from forwhom.operators.build.builder import MODEL_LABELLED, Built, Conclusion
+from forwhom.operators.build.builder import MODEL_LABELLED, Built, Conclusion, starter_config
 from forwhom.operators.build.pairs_files import CHECKS, PAIRS, USERS
 from forwhom.operators.templates import compile_template
 
@@ -99,6 +98,4 @@ def _run_config(built: Built, writer: str, judge: str) -> str:
     if segments := [name for name in names if any(row.get(name) is not None for row in built.rows(PAIRS))]:
         data["segments"] = segments
     data["note"] = f"The labels are {MODEL_LABELLED}: {writer} wrote the answers, and {judge} checked them."
-    contexts = ["none", "history", "other_user"]
-    config = {"data": {"built": data}, "models": {"longest": {"kind": "length"}}, "contexts": contexts}
-    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True).replace("${", "\\${")
+    return starter_config({"built": data})

@@ -4,10 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-import yaml
-
 from forwhom.operators import status
-from forwhom.operators.build.builder import MODEL_LABELLED, Built, Conclusion, Row
+from forwhom.operators.build.builder import MODEL_LABELLED, Built, Conclusion, Row, starter_config
 from forwhom.operators.build.giveaways import OPTIONS
 from forwhom.operators.build.suite_files import CHECKS, FILLERS, NOT_NEEDED, QUESTIONS, SESSIONS, Wanted
 from forwhom.operators.schema import MULTIPLE_CHOICE, OPEN, TRUE_FALSE
@@ -115,5 +113,4 @@ def _run_config(built: Built, facts: dict[str, Any]) -> str:
         | {"segments": list(asked), "note": note}
         for question in (MULTIPLE_CHOICE, TRUE_FALSE, OPEN)
     }
-    config = {"data": data, "models": {"longest": {"kind": "length"}}, "contexts": ["none", "history", "other_user"]}
-    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True).replace("${", "\\${")
+    return starter_config(data)
