@@ -73,10 +73,10 @@ def timed(run, *arguments):
     return time.perf_counter() - start, scores
 
 
-def load(shape, tokenizer):
+def load(shape, tokenizer, dtype):
     torch.manual_seed(0)
     if shape == "cpu":
-        return AutoModelForSequenceClassification.from_pretrained(SMOLLM, num_labels=1, dtype=torch.bfloat16).eval()
+        return AutoModelForSequenceClassification.from_pretrained(SMOLLM, num_labels=1, dtype=dtype).eval()
     hidden, mlp, layers, heads = SHAPES[shape]
     config = Qwen3Config(
         vocab_size=len(tokenizer),
@@ -90,7 +90,7 @@ def load(shape, tokenizer):
         pad_token_id=tokenizer.pad_token_id,
     )
     with torch.device("cuda"):
-        return AutoModelForSequenceClassification.from_config(config, dtype=torch.bfloat16).eval()
+        return AutoModelForSequenceClassification.from_config(config, dtype=dtype).eval()
 
 
 def main():
@@ -99,6 +99,7 @@ def main():
     parser.add_argument("text", type=Path)
     parser.add_argument("--tokenizer", default=SMOLLM)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=["reference"])
+    parser.add_argument("--dtype", default="bfloat16")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
@@ -109,7 +110,7 @@ def main():
     work = {name: draw(workload, text, tokenizer, rng) for name, workload in workloads.items()}
     warm_up = draw((2, 200, 2, 2, 130), text, tokenizer, rng)
 
-    model = load(args.shape, tokenizer)
+    model = load(args.shape, tokenizer, args.dtype)
     weights = sum(parameter.numel() for parameter in model.base_model.layers.parameters())
     theirs = {}
     with TemporaryDirectory() as folder:

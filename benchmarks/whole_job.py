@@ -46,9 +46,9 @@ def record(requests, file):
     return [[next(numbers) for _ in request.candidates] for request in requests]
 
 
-def save_model(folder, seed, tokenizer):
+def save_model(folder, seed, tokenizer, dtype):
     torch.manual_seed(seed)
-    model = AutoModelForSequenceClassification.from_pretrained(SMOLLM, num_labels=1, dtype=torch.bfloat16)
+    model = AutoModelForSequenceClassification.from_pretrained(SMOLLM, num_labels=1, dtype=dtype)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
@@ -66,6 +66,7 @@ def main():
     parser.add_argument("--users", type=int, default=24)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=[])
     parser.add_argument("--next-night", action="store_true")
+    parser.add_argument("--dtype", default="bfloat16")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
@@ -78,7 +79,7 @@ def main():
             row = {"user_id": user, "prompt": one.prompt, "history": [entry["text"] for entry in one.profile.history]}
             print(json.dumps(row | dict(zip(("chosen", "rejected"), one.candidates, strict=True))), file=file)
     for seed, name in enumerate(MODELS):
-        save_model(folder / name, seed, tokenizer)
+        save_model(folder / name, seed, tokenizer, args.dtype)
     config = {
         "data": {"pairs": {"format": "pairs", "path": str(folder / "pairs.jsonl")}},
         "models": {name: {"kind": "reward", "model": str(folder / name)} for name in MODELS},
@@ -93,7 +94,7 @@ def main():
     if args.peers:
         compare(config, folder, results, first, args.peers)
     if args.next_night:  # last, since it replaces a model
-        save_model(folder / MODELS[0], len(MODELS), tokenizer)
+        save_model(folder / MODELS[0], len(MODELS), tokenizer, args.dtype)
         second = timed(FORWHOM, "run", "sweep.yaml", "output=second", cwd=folder)
         print(f"The next night, with one model changed: {second:.0f} s, {second / first:.0%} of the first", flush=True)
 

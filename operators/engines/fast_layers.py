@@ -1,12 +1,15 @@
-"""Rework the layers of a tree architecture whose weights will not change, for the same results in less time."""
+"""Rework a model's layers, for the same results in less time."""
 
+import os
 import platform
 from typing import Any
 
+import psutil
 import torch
 from torch import Tensor, nn
 
 USUAL_ROWS = 1024
+WEIGHTS_SHARE = 0.5  # of a replica's part of the free memory
 
 
 class ReadNodesOnly(nn.Module):
@@ -50,7 +53,19 @@ class FusedMlp(nn.Module):
         return self.down(torch.ops.mkldnn._linear_pointwise.binary(hidden, gate, self.up.packed, self.up.bias, "mul"))
 
 
+def widen_where_faster(model: Any, threads: int) -> None:
+    """A CPU that has to emulate half precision is several times as fast in float32, which holds the same weights."""
+    if model.device.type != "cpu" or model.dtype == torch.float32:
+        return
+    has = torch.cpu.get_capabilities()
+    is_native = model.dtype == torch.bfloat16 and any(has.get(name) for name in ("avx512_bf16", "bf16"))
+    room = WEIGHTS_SHARE * psutil.virtual_memory().available * min(1, threads / (os.cpu_count() or 1))
+    if not is_native and model.num_parameters() * torch.float32.itemsize <= room:
+        model.float()
+
+
 def speed_up(model: Any) -> None:
+    """For a tree architecture whose weights will not change."""
     layers = model.base_model.layers
     if isinstance(layers[-1].mlp, ReadNodesOnly):
         return

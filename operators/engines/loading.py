@@ -9,6 +9,7 @@ import transformers
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from forwhom.operators.engines.encoder import Encoder
+from forwhom.operators.engines.fast_layers import widen_where_faster
 from forwhom.operators.engines.language_engine import LanguageEngine
 from forwhom.operators.engines.layouts import PromptLayout
 from forwhom.operators.engines.local_spec import LocalSpec
@@ -57,6 +58,8 @@ def load_model(spec: LocalSpec, hardware: Hardware) -> tuple[Any, Encoder]:
     encoder = spec.encoder()
     _check_vocabulary(spec, encoder.tokenizer)
     model = _load_weights(spec, "auto" if hardware.gpus > 1 else "cuda" if hardware.gpus else "cpu")
+    if not spec.settings.dtype:
+        widen_where_faster(model, hardware.threads)
     if spec.tokenizer == spec.adapter and encoder.tokenizer.pad_token_id is not None:
         # The pad token says where the head reads. Training set it from this tokenizer, and an adapter saves no config.
         model.config.get_text_config().pad_token_id = encoder.tokenizer.pad_token_id

@@ -22,7 +22,9 @@ class Likelihood(Scorer, ModelSettings):
         if self.reference is None:
             return Steps([scoring_round(policy)])
         settings = replace(self, model=self.reference, revision=self.reference_revision, adapter=None)
-        reference = LocalSpec.resolve(replace(settings, dtype=policy.dtype), readout)
+        reference = LocalSpec.resolve(settings, readout)
+        if reference.dtype != policy.dtype:
+            reference = replace(reference, settings=replace(settings, dtype=policy.dtype))
         # Both must read the very same ids, so they share a tokenizer and a limit.
         reference = replace(reference, tokenizer=policy.tokenizer, other_positions=policy.positions)
         policy = replace(policy, other_positions=reference.positions)

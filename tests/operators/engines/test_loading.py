@@ -1,7 +1,9 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
@@ -9,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from forwhom.operators import status
+from forwhom.operators.engines.loading import load_model
 from forwhom.operators.engines.local_spec import LocalSpec
 from forwhom.operators.engines.request import Hardware
 from forwhom.operators.engines.settings import ModelSettings
@@ -66,6 +69,29 @@ def test_pitfall_9_the_head_runs_in_float32(tmp_path, architecture):
     computed = torch.tensor(scores(build(save_model(tmp_path, architecture), dtype="bfloat16"), random_requests()))
 
     assert (computed.bfloat16().float() != computed).float().mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "free_bytes", "dtype", "computes_in"),
+    [
+        ({"avx2": True}, 1 << 40, None, torch.float32),
+        ({"avx512_bf16": True}, 1 << 40, None, torch.bfloat16),
+        ({"avx2": True}, 100_000, None, torch.bfloat16),
+        ({"avx2": True}, 1 << 40, "bfloat16", torch.bfloat16),
+    ],
+)
+def test_a_cpu_does_not_emulate_half_precision_unless_it_must(
+    tmp_path, monkeypatch, capabilities, free_bytes, dtype, computes_in
+):
+    stored = AutoModelForSequenceClassification.from_pretrained(save_model(tmp_path / "wide")).bfloat16()
+    stored.save_pretrained(save_model(tmp_path / "half"))
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=free_bytes))
+
+    model, _ = load_model(resolve(tmp_path / "half", dtype=dtype), Hardware())
+
+    assert model.dtype == computes_in
+    assert all(torch.equal(own.float(), stored.get_parameter(name).float()) for name, own in model.named_parameters())
 
 
 @pytest.mark.parametrize("architecture", ["llama", "bert"])
