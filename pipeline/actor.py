@@ -1,8 +1,10 @@
-"""One replica of an engine in an actor pool. It writes replies to the cache and returns only counts."""
+"""One replica in an actor pool. It holds one engine at a time, writes replies to the cache and returns only counts."""
 
+import gc
 import math
 import time
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -14,11 +16,16 @@ from forwhom.operators.engines.request import Engine, EngineSpec, Hardware, Repl
 from forwhom.operators.errors import InputError
 from forwhom.pipeline.cache import Cache
 from forwhom.pipeline.feed import unpack
+from forwhom.pipeline.publish_config import without_credentials
 
 FLUSH_SECONDS = 2.0
+OBJECTS_BETWEEN_COLLECTIONS = 100_000  # at Python's 700, a fifth of the time to import torch goes to collecting
+TURN = "turn"  # the column that says which of a pool's engines a batch is for
 
 USAGE = ("tokens", "generated_tokens", "seconds")
-RECEIPT = pa.schema({"requests": pa.int64(), **dict.fromkeys(USAGE, pa.float64()), "error": pa.string()})
+RECEIPT = pa.schema(
+    {TURN: pa.int64(), "requests": pa.int64(), **dict.fromkeys(USAGE, pa.float64()), "error": pa.string()}
+)
 
 
 class EngineFailed(Exception):
@@ -26,8 +33,9 @@ class EngineFailed(Exception):
 
 
 class EngineActor:
-    def __init__(self, spec: EngineSpec, hardware: Hardware, cache: Cache) -> None:
-        self.spec = spec
+    def __init__(self, specs: Sequence[EngineSpec], hardware: Hardware, cache: Cache) -> None:
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+        self.specs, self.spec = specs, specs[0]
         self.hardware = hardware
         self.cache = cache
         self.error: str | None = None
@@ -45,13 +53,21 @@ class EngineActor:
 
     def __call__(self, batch: pa.Table) -> pa.Table:
         """An error comes back as text: raised, Ray would bury its cause in logs."""
-        receipt: dict[str, Any] = {}
+        receipt: dict[str, Any] = {TURN: batch[TURN][0].as_py()}
         if self.error is None:
             try:
-                receipt = self._answer(batch)
+                self._turn_to(self.specs[receipt[TURN]])
+                receipt |= self._answer(batch)
             except Exception as error:
                 self.error = describe(error)
         return pa.Table.from_pylist([{**receipt, "error": self.error}], RECEIPT)
+
+    def _turn_to(self, spec: EngineSpec) -> None:
+        if spec is not self.spec:
+            from forwhom.operators.engines.memory import free_dropped_models
+
+            self.spec, self._engine, self._reported = spec, None, (0, 0, 0.0)
+            free_dropped_models()
 
     def _answer(self, batch: pa.Table) -> dict[str, Any]:
         engine = self.engine
@@ -96,5 +112,5 @@ def describe(error: BaseException) -> str:
     if isinstance(error, InputError):
         return str(error)
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    message = " ".join(str(error).split())[:500]
+    message = " ".join(without_credentials(str(error)).split())[:500]
     return f"{type(error).__name__}: {message} ({Path(frame.filename).name}, line {frame.lineno})"

@@ -45,6 +45,8 @@ class Cluster(ExitStack):
                     self.enter_context(embedded_ray(self.config.cpus, self.config.gpus))
                 else:
                     self._join(ray)
+        # Or Ray Data starts a process to gather usage statistics, and asks a Prometheus for more.
+        self.enter_context(environment({"RAY_DATA_USAGE_DISABLED": "1"}))
         import ray.data
 
         logger = logging.getLogger("ray.data")

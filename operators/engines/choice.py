@@ -9,7 +9,7 @@ from forwhom.operators.engines.endpoint_spec import EndpointSpec
 from forwhom.operators.engines.local_spec import LocalSpec
 from forwhom.operators.engines.plugin import LanguagePluginSpec
 from forwhom.operators.engines.request import EngineSpec
-from forwhom.operators.engines.settings import OPENAI, PLUGIN, VLLM, LanguageModel, ModelSettings
+from forwhom.operators.engines.settings import OPENAI, PLUGIN, TRANSFORMERS, VLLM, LanguageModel, ModelSettings
 from forwhom.operators.errors import InputError
 
 
@@ -23,6 +23,13 @@ def reward_engine(settings: ModelSettings, head_weights: Sequence[float] | None)
     if settings.engine_family == PLUGIN:
         raise InputError(f"A reward of your own is a kind, not an engine. Write kind: {settings.engine}.")
     return (EndpointSpec if settings.engine == OPENAI else LocalSpec).resolve(settings, "reward", head_weights)
+
+
+def leaves_no_trace(engine: EngineSpec) -> bool:
+    """Whether its process is as good as new once the engine is dropped. vLLM's and users' own code may not be."""
+    if not isinstance(engine, LocalSpec):
+        return False
+    return engine.settings.engine_family == TRANSFORMERS and not engine.settings.trust_remote_code
 
 
 def prefer_vllm(config: object, has_gpus: Callable[[], bool]) -> None:

@@ -1,5 +1,6 @@
 """What fits in memory, and splitting a batch that does not."""
 
+import gc
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -22,6 +23,12 @@ def tokens_that_fit(model: Any, share: float, most_bytes: float = torch.inf) -> 
     else:
         free = psutil.virtual_memory().available
     return int(min(share * free, most_bytes) / numbers / model.dtype.itemsize)
+
+
+def free_dropped_models() -> None:
+    torch.compiler.reset()  # its cache holds their layers, and admits only a few shapes of each
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def within_memory(compute: Callable[[list[Row]], Sequence[Result]], rows: list[Row]) -> list[Result | None]:

@@ -5,7 +5,7 @@ import pytest
 from forwhom.operators.contexts import CONTEXTS
 from forwhom.operators.engines.request import Hardware, Profile
 from forwhom.operators.storage import Folder
-from forwhom.pipeline.actor import EngineActor
+from forwhom.pipeline.actor import TURN, EngineActor
 from forwhom.pipeline.cache import Cache
 from forwhom.pipeline.cluster import Cluster
 from forwhom.pipeline.config import load_config
@@ -38,7 +38,9 @@ def as_in_a_run(folder, settings):
             cache.mark_used(stage.engine)
             _, missing, profiles = stage.requests(cache, shard)
             for packed in pack(missing.collect(), profiles.collect(), (1, 10**6), 1):
-                assert EngineActor(stage.engine, Hardware(), cache)(packed)["error"].null_count
+                assert EngineActor([stage.engine], Hardware(), cache)(packed.append_column(TURN, [[0]]))[
+                    "error"
+                ].null_count
         if work in plan.contexts:
             save_context(work, cache, shard)
     work = work.after_fit(cache, [shard], lambda gather, shards: [*map(gather, shards)])
