@@ -20,6 +20,7 @@ from forwhom.operators.storage import Folder
 from forwhom.operators.templates import read_template
 from forwhom.pipeline import job
 from forwhom.pipeline.cli import FAILED
+from forwhom.pipeline.embedded_ray import environment
 from forwhom.pipeline.publish_config import without_credentials
 from forwhom.pipeline.run import STARTED
 from forwhom.pipeline.settings import ConfigSource, Settings, read_settings
@@ -58,7 +59,8 @@ def _connect(address: str) -> Any:
     if not address.startswith(("http://", "https://")):
         raise InputError(f"--address is '{address}'. Give the URL of Ray's dashboard, such as http://127.0.0.1:8265.")
     try:
-        return JobSubmissionClient(address)
+        with environment({"RAY_API_SERVER_ADDRESS": address}):  # or RAY_ADDRESS would win over the argument
+            return JobSubmissionClient(address)
     except (OSError, RuntimeError, AuthenticationError) as error:
         raise InputError(without_credentials(f"Ray at {address} takes no job: {error}")) from error
 

@@ -94,7 +94,8 @@ class Endpoint:
         return result
 
     def _status_error(self, error: openai.APIStatusError) -> Exception:
-        code, message = error.status_code, self._without_key(f"{error.message} ({error.code})")
+        # The client's own message leaves out any body that is not in OpenAI's shape.
+        code, message = error.status_code, self._without_key(str(error.body or error.message))
         if (code in (408, 409, 429) or code >= 500) and error.code != "insufficient_quota":
             return self._passing(f"HTTP {code}: {message}")
         if code == 413 or (code in (400, 422) and TOO_LONG.search(message)):

@@ -1,6 +1,5 @@
 """Ask a language model whose tokenizer we hold: for its labels' probabilities, for text, or for both."""
 
-import re
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +9,7 @@ import numpy as np
 import xxhash
 
 from forwhom.operators import status
+from forwhom.operators.engines.detokenizing import Detokenizer
 from forwhom.operators.engines.encoder import Encoder
 from forwhom.operators.engines.gathering import gather
 from forwhom.operators.engines.labels import LabelTokens
@@ -22,7 +22,6 @@ from forwhom.operators.engines.verdicts import (
     from_text,
     has_thought,
     joined,
-    with_plain_thought_marks,
 )
 
 OUT_OF_ROOM = "out_of_room"  # never leaves this file
@@ -74,9 +73,7 @@ class LanguageEngine:
         self.encoder = encoder
         self.thinking, self.thinking_tokens = thinking, thinking_tokens
         self.labels = LabelTokens(encoder.tokenizer)
-        added = encoder.tokenizer.added_tokens_decoder.values()
-        special = [re.escape(token.content) for token in added if token.special and not has_thought(token.content)]
-        self._special_token = re.compile("|".join(special) or "(?!)")
+        self._decode = Detokenizer(encoder.tokenizer)
 
     @property
     def tokens(self) -> int:
@@ -157,12 +154,6 @@ class LanguageEngine:
         # One seed for many prompts would give them all the same random numbers.
         seed = xxhash.xxh3_64_intdigest(ask.ids.tobytes() + str(task.seed).encode()) >> 1
         return Sampling(tokens, task.temperature, task.top_p, seed)
-
-    def _decode(self, prompt: Ids, ids: list[int]) -> str:
-        decode = self.encoder.tokenizer.decode
-        opened = "<think>" if decode(prompt[-16:].tolist()).rstrip().endswith("<think>") else ""
-        text = with_plain_thought_marks(opened + decode(ids, clean_up_tokenization_spaces=False))
-        return self._special_token.sub("", text)
 
 
 def _identity(ask: tuple[Ids, Task]) -> Hashable:

@@ -68,6 +68,16 @@ def load_model(spec: LocalSpec, hardware: Hardware) -> tuple[Any, Encoder]:
     return model, encoder
 
 
+def check_tensors(spec: LocalSpec) -> None:
+    """For an engine that would leave a missing tensor uninitialized. Only names and shapes are read."""
+    architecture = (spec.base.config.get("architectures") or [""])[0]
+    is_stock = architecture.endswith(("ForCausalLM", "ForSequenceClassification")) and hasattr(
+        transformers, architecture
+    )
+    if is_stock and "quantization_config" not in spec.base.config:
+        _load_weights(spec, "meta")
+
+
 def _check_vocabulary(spec: LocalSpec, tokenizer: Any) -> None:
     """A reference model reads ids from the policy's tokenizer, and a base model from its adapter's."""
     if spec.base.tokenizer_digest in (None, spec.tokenizer.tokenizer_digest):

@@ -56,8 +56,8 @@ class Task:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if not (self.temperature >= 0 and 0 < self.top_p <= 1):
-            raise InputError("temperature must be at least 0, and top_p above 0 and at most 1.")
+        if not (0 <= self.temperature <= 2 and 0 < self.top_p <= 1):
+            raise InputError("temperature must be from 0 to 2, and top_p above 0 and at most 1.")
 
     @property
     def room(self) -> int:

@@ -37,8 +37,14 @@ def start_vllm(spec: LocalSpec, hardware: Hardware) -> Engine:
     os.environ.update(ENVIRONMENT)
     import torch
     from vllm import LLM
+    from vllm.platforms import current_platform
 
+    from forwhom.operators.engines.loading import check_tensors
+
+    if not (hardware.gpus or current_platform.is_cpu()):
+        raise InputError("This build of vLLM would take a GPU that Ray did not give it. Set gpus, or another engine.")
     torch.set_num_threads(hardware.threads)
+    check_tensors(spec)
     encoder, settings = spec.encoder(), spec.settings
     queue = Queue(lambda: LLM(**engine_arguments(spec, hardware, encoder.max_tokens)).llm_engine)
     spec.base.check_unchanged()
@@ -60,15 +66,20 @@ def engine_arguments(spec: LocalSpec, hardware: Hardware, max_tokens: int) -> di
         "max_num_batched_tokens": settings.token_budget,
         "runner": "pooling" if spec.readout == "reward" else "generate",
         "max_logprobs": MOST_WANTED_TOKENS,
-        "enable_prefix_caching": True,
         "tensor_parallel_size": cards,
         "distributed_executor_backend": "mp" if cards > 1 else "uni",
         "gpu_memory_utilization": MEMORY_SHARE * min(1, hardware.gpus) if hardware.gpus else CPU_MEMORY_SHARE,
         "enforce_eager": not (hardware.gpus if settings.compile is None else settings.compile),
     }
+    arguments = {name: value for name, value in arguments.items() if value is not None} | settings.options
     if spec.readout == "language" and "quantization_config" not in spec.base.config:
-        arguments["hf_overrides"] = {"head_dtype": "float32"}  # half precision would round labels to ties
-    return {name: value for name, value in arguments.items() if value is not None} | settings.options
+        # Half precision would round labels to ties.
+        arguments["hf_overrides"] = {"head_dtype": "float32", **arguments.get("hf_overrides", {})}
+    return arguments
+
+
+class EngineDeadError(RuntimeError):
+    """Every later request gets it too."""
 
 
 class Queue:
@@ -111,10 +122,11 @@ class Queue:
                         finished, index = waiting.pop(output.request_id)
                         finished.put((index, output))
         except Exception as error:
+            dead = EngineDeadError(f"{type(error).__name__}: {error}")
             for finished, _ in waiting.values():
-                finished.put(error)
+                finished.put(dead)
             while True:
-                self._arrivals.get()[0].put(error)
+                self._arrivals.get()[0].put(dead)
 
 
 class VllmBackend:

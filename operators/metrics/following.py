@@ -13,6 +13,7 @@ RUBRIC = ("alignment", "awareness", "quality")
 CHECKS = ("followed", "unaware", "hallucinated", "inconsistent", "unhelpful")
 GRADINGS = {"rubric": RUBRIC, "checks": CHECKS}
 
+CUT_OFF = "cut_off"
 EVIDENCE_KEPT = "evidence_kept"
 WITHOUT_EVIDENCE = "{}_evidence_cut"  # a headline metric on the items that are set apart
 
@@ -56,6 +57,7 @@ METRICS: list[Metric] = [
     *(Measured(name, bounds=(1.0, 5.0)) for name in RUBRIC),
     Measured(CHECKS[0]),
     *(Measured(name, higher_is_better=False, is_merit=False) for name in CHECKS[1:]),
+    Measured(CUT_OFF, higher_is_better=False, is_merit=False),
     Measured(EVIDENCE_KEPT),
     *(Measured(WITHOUT_EVIDENCE.format(name), is_merit=False) for name in ("accuracy", TRUE_OR_FALSE[0], CHECKS[0])),
     Measured(WITHOUT_EVIDENCE.format(RUBRIC[0]), bounds=(1.0, 5.0), is_merit=False),

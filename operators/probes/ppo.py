@@ -18,6 +18,7 @@ from torch import Tensor
 from torch.nn.functional import layer_norm
 from torch.nn.utils.rnn import pad_sequence
 
+from forwhom.operators.engines.detokenizing import Detokenizer
 from forwhom.operators.engines.language_engine import Sampling
 from forwhom.operators.engines.loading import stop_tokens
 from forwhom.operators.engines.passes import run_head_in_float32
@@ -63,7 +64,7 @@ def clipped_loss(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
 class Trainer:
     def __init__(self, model: Any, tokenizer: Any, settings: Ppo, seed: int, new_tokens: int, budget: int) -> None:
         """`budget` is the most tokens in one forward pass."""
-        self.tokenizer, self.settings, self.seed = tokenizer, settings, seed
+        self.decode, self.settings, self.seed = Detokenizer(tokenizer), settings, seed
         self.new_tokens, self.budget = new_tokens, budget
         self.rank, self.workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         torch.manual_seed(seed)
@@ -108,9 +109,8 @@ class Trainer:
         samplings = [Sampling(self.new_tokens, temperature, seed=int(one.generate_state(1)[0])) for one in seeds]
         answers = []
         for index, written in sorted(self.sampler.generate([prompts[place] for place, _ in asked], samplings)):
-            if written:
-                place, sample = asked[index]
-                text = after_thought(self.tokenizer.decode(written.ids, clean_up_tokenization_spaces=False)) or ""
+            place, sample = asked[index]
+            if written and (text := after_thought(self.decode(prompts[place], written.ids))) is not None:
                 ids = [*written.ids, *([] if written.stop is None else [written.stop])]
                 answers.append(Answer(place, sample, prompts[place], ids, text.strip()))
         return answers

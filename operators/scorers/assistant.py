@@ -3,20 +3,23 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from string import ascii_uppercase
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from forwhom.operators import prompts, status
-from forwhom.operators.asking import Case, Question, case_round, probabilities
+from forwhom.operators.asking import Case, Question, case_round, probabilities, was_cut_off
 from forwhom.operators.engines.choice import language_engine
 from forwhom.operators.engines.request import LABEL_ROOM, Reply, Task
 from forwhom.operators.errors import InputError
-from forwhom.operators.rounds import Steps
+from forwhom.operators.metrics.following import CUT_OFF
+from forwhom.operators.rounds import IS_OK, Batch, Steps
 from forwhom.operators.schema import OPEN, TRUE_FALSE
 from forwhom.operators.scorers.following import POINTS, YES_NO, grading
-from forwhom.operators.scorers.judge import Labelling
+from forwhom.operators.scorers.judge import Labelling, shared_among_copies
 from forwhom.operators.scorers.scorer import SCORE_COLUMNS, Scorer
 
 LEAD = "Answer:"
@@ -54,9 +57,10 @@ class Assistant(Scorer, Labelling):
             raise InputError(f"the open questions of {dataset} need a judge. Add `judge: {{model: ...}}`.")
 
     def steps(self) -> Steps:
-        columns = {**SCORE_COLUMNS, "answer": pl.String}
+        columns = {**SCORE_COLUMNS, "answer": pl.String, CUT_OFF: pl.Float64}
         answering = Steps([case_round(language_engine(self), self._ask, self._use, columns, keep_texts_as="reply")])
-        return answering.then(grading(self.judge)) if self.judge else answering
+        steps = answering.then(grading(self.judge)) if self.judge else answering
+        return replace(steps, measure=partial(_with_cut_offs, steps))
 
     def _ask(self, case: Case) -> list[Question]:
         candidates = case["candidates"]  # already in an order that is drawn from their digests
@@ -90,13 +94,21 @@ class Assistant(Scorer, Labelling):
         if not replies:
             return {"status": status.NOT_ASKED if len(case["candidates"]) < 2 else status.TOO_LONG}
         [reply] = replies
-        counts = {"dropped": reply.dropped, "escaped": reply.escaped}
+        counts: dict[str, Any] = {"dropped": reply.dropped, "escaped": reply.escaped}
         if case["question"] == TRUE_FALSE:
             return counts | {"values": [yes for yes, _ in probabilities(reply)]}
         if case["question"] != OPEN:
-            return counts | {"values": reply.values}
+            return counts | {"values": shared_among_copies(np.array(reply.values), case["candidates"]).tolist()}
+        counts[CUT_OFF] = float(was_cut_off(reply))
         answer = "".join(reply.texts or ())
         if not self.reasoning:
             return counts | {"answer": answer}
         found = _FINAL_ANSWER.match(answer)
         return counts | {"answer": found[1].strip()} if found and found[1].strip() else {"status": status.UNPARSED}
+
+
+def _with_cut_offs(steps: Steps, batch: Batch) -> pl.LazyFrame:
+    """An open answer that ran out of tokens is graded as it stands, so their share must be seen."""
+    written = batch.cases.filter(IS_OK).drop_nulls(CUT_OFF)
+    cut_offs = written.select("item_id", "status", metric=pl.lit(CUT_OFF), value=CUT_OFF)
+    return pl.concat([cut_offs, *([steps.measure(batch)] if steps.measure else [])], how="diagonal")

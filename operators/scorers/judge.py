@@ -93,11 +93,15 @@ class Judge(Scorer, Labelling):
         [reply] = replies
         table = np.array(probabilities(reply))
         table[1:] = table[1:, ::-1]
-        # Copies of one text share what they got, so that they tie.
-        same = np.equal.outer(*[np.unique(case["candidates"], return_inverse=True)[1]] * 2)
-        table = table @ same / same.sum(0) if same.sum() > len(same) else table
+        table = shared_among_copies(table, case["candidates"])
         winners = table == table.max(1, keepdims=True)
         return _scores(reply, table.mean(0)) | {"flipped": float((winners[0] != winners[-1]).any())}
+
+
+def shared_among_copies(table: np.ndarray, candidates: Sequence[str]) -> np.ndarray:
+    """Copies of one text share what they got, so that they tie."""
+    same = np.equal.outer(*[np.unique(candidates, return_inverse=True)[1]] * 2)
+    return table @ same / same.sum(0) if same.sum() > len(same) else table
 
 
 def _mean_ratings(case: Case, replies: Sequence[Reply]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import polars as pl
 
 from forwhom.operators import status
 from forwhom.operators.analysis.tables import CELL_KEY
+from forwhom.operators.metrics.following import CUT_OFF
 from forwhom.operators.scorers.judge import ORDER_FLIP
 from forwhom.operators.sources import intake
 from forwhom.pipeline.report.board import Board, Row
@@ -65,8 +66,10 @@ def limits(board: Board) -> Iterator[str]:
     most = max(board.cells[name]["items"] for name in board.models if not board.cells[name]["incomplete"])
     if board.ranking and not board.is_simulated and (shared := board.ranking[0]["items"]) < most:
         yield f"The ranking uses the {counted(shared, 'item')} that every model scored; some scored up to {most:,}."
-    if not board.is_simulated and (flips := _order_flips(board)):
+    if not board.is_simulated and (flips := _shares(board, ORDER_FLIP)):
         yield f"Share of items on which a judge's verdict changed with the order of the answers: {listed(flips)}."
+    if cut_offs := _shares(board, CUT_OFF, above=0):
+        yield f"Share of answers that ran out of max_new_tokens, and were graded as they stood: {listed(cut_offs)}."
     manifest = board.results.manifest
     if not board.controls and set(manifest.contexts) - {"none", *manifest.upper_bounds}:
         yield "No context could be compared with its control, so personalization is untested: any extra text may help."
@@ -116,9 +119,10 @@ def notes(results: Results) -> list[str]:
     ]
 
 
-def _order_flips(board: Board) -> list[str]:
-    cells = replace(board, metric=ORDER_FLIP).cells.items()
-    return [f"{name} {percent(cell['item_mean'])}" for name, cell in cells if cell["items"] and not cell["failed"]]
+def _shares(board: Board, metric: str, above: float = -1) -> list[str]:
+    cells = replace(board, metric=metric).cells.items()
+    shares = {name: cell["item_mean"] for name, cell in cells if cell["items"] and not cell["failed"]}
+    return [f"{name} {percent(share)}" for name, share in shares.items() if share > above]
 
 
 def _constant_models(board: Board) -> list[str]:

@@ -4,10 +4,12 @@ from dataclasses import asdict
 
 import polars as pl
 
-from forwhom.operators.engines.request import Hardware
+from forwhom.operators.engines.request import Hardware, Reply, Task
+from forwhom.operators.engines.verdicts import from_text, joined
 from forwhom.operators.rounds import NO_PROFILE, PROFILES, Batch
 from forwhom.operators.scorers.assistant import Assistant
 from forwhom.pipeline.feed import pack, unpack
+from support.models import save_model
 from support.speakers import speaker
 
 
@@ -45,3 +47,20 @@ def test_an_open_answer_is_the_whole_reply_or_what_follows_the_reasoning():
     assert (case["answer"], request.conversations) == (text, [[{"role": "user", "content": "Drink?"}]])
     assert answered("open", [], text, reasoning=True)[0]["answer"] == "tea"
     assert answered("open", [], "I wonder", reasoning=True)[0]["status"] == "unparsed"
+
+
+def test_copies_of_one_option_tie():
+    assert answered("multiple_choice", ["tea", "gin", "tea"], "Answer: C")[0]["values"] == [0.5, 0, 0.5]
+
+
+def test_open_answers_that_ran_out_of_tokens_are_counted(tmp_path):
+    steps = Assistant(model=save_model(tmp_path, language_model=True), max_new_tokens=3).steps()
+    case = {"user_id": "u", "user_hash": 1, "profile_id": NO_PROFILE, "status": "ok", "question": "open"}
+    cases = [case | {"item_id": text, "prompt": [{"role": "user", "content": text}], "candidates": []} for text in "ab"]
+    batch, [round_] = Batch(pl.LazyFrame(cases), PROFILES.to_frame().lazy()), steps.rounds
+    said = [joined(Reply(), [from_text("tea", Task(), is_cut)]) for is_cut in (True, False)]
+    replies = pl.LazyFrame(map(asdict, said)).with_columns(round_.ask(batch).collect()["key"])
+
+    measured = steps.measure(round_.use(batch, replies)).collect()
+
+    assert measured.select("item_id", "metric", "value").rows() == [("a", "cut_off", 1), ("b", "cut_off", 0)]

@@ -212,3 +212,9 @@ def test_a_server_that_gives_no_raw_reward_is_refused_at_the_start(tmp_path, out
         settings = ModelSettings(model=save_model(tmp_path), engine="openai", base_url=server.url)
         reward_engine(settings, None).build(Hardware())
     assert {call["path"] for call in server.calls} == {"/classify"}
+
+
+@pytest.mark.parametrize("shape", ["error", "detail"])
+def test_an_error_in_another_shape_than_openais_is_understood(shape):
+    with endpoint(in_turn((422, {shape: "inputs + `max_new_tokens` must be <= 4096"}))) as server:
+        assert ask(server)[0].status == "too_long"

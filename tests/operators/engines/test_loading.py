@@ -1,4 +1,5 @@
 import json
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,8 +12,9 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from forwhom.operators import status
-from forwhom.operators.engines.loading import load_model
+from forwhom.operators.engines.loading import check_tensors, load_model
 from forwhom.operators.engines.local_spec import LocalSpec
+from forwhom.operators.engines.memory import free_dropped_models
 from forwhom.operators.engines.request import Hardware
 from forwhom.operators.engines.settings import ModelSettings
 from forwhom.operators.errors import InputError
@@ -46,6 +48,27 @@ def test_any_other_missing_tensor_is_named_on_loading(tmp_path):
 
     with pytest.raises(InputError, match=r"lacks the tensors bert\.pooler\.dense\.weight"):
         build(tmp_path)
+
+
+@pytest.mark.parametrize(("readout", "tensor"), [("reward", "model.norm.weight"), ("language", "lm_head.weight")])
+def test_a_missing_tensor_is_found_without_loading_the_others(tmp_path, readout, tensor):
+    folder = save_model(tmp_path, language_model=readout == "language")
+    check_tensors(resolve(folder, readout))
+    remove_tensor(folder, tensor)
+
+    with pytest.raises(InputError, match=f"lacks the tensors {tensor}"):
+        check_tensors(resolve(folder, readout))
+
+
+def test_pitfall_18_a_dropped_engine_leaves_memory(tmp_path):
+    engine = build(save_model(tmp_path))
+    scores(engine, random_requests())
+    weights = weakref.ref(engine.forward.model.get_input_embeddings().weight)
+
+    del engine
+    free_dropped_models()
+
+    assert weights() is None
 
 
 def test_a_classifier_gives_no_likelihoods(tmp_path):

@@ -1,5 +1,6 @@
 import re
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -8,6 +9,7 @@ import torch
 from polars.testing import assert_frame_equal
 
 from forwhom.operators.engines import sampler
+from forwhom.operators.engines.language_engine import Generated
 from forwhom.operators.engines.loading import load_model
 from forwhom.operators.engines.local_spec import LocalSpec
 from forwhom.operators.engines.request import Hardware
@@ -153,3 +155,15 @@ def test_a_training_that_is_cut_short_resumes_to_the_same_policy(tmp_path):
     assert set(whole.answers().collect()["step"]) == {0, 3, 6}
     trained, _ = load_model(LocalSpec.resolve(Policy(model=str(tmp_path / "cut" / "model")), "language"), Hardware())
     assert any(parameter.abs().sum() > 0 for name, parameter in trained.named_parameters() if "lora_B" in name)
+
+
+def test_the_reward_sees_no_special_token_and_no_unfinished_thought(tmp_path, monkeypatch):
+    spec = policy(tmp_path)
+    ppo, encode = trainer(spec), partial(spec.encoder().tokenizer.encode, add_special_tokens=False)
+    written = ["tea<|start|> please", "<think>why", "why</think>tea", "why"]
+    prompts = dict(enumerate(np.array(encode(text), np.int32) for text in ["a", "a", "a<think>", "a<think>"]))
+    monkeypatch.setattr(ppo.sampler, "generate", lambda *_: enumerate(Generated(encode(one), None) for one in written))
+
+    answers = ppo.answer(prompts, 1, lambda place: [place])
+
+    assert [(answer.place, answer.text) for answer in answers] == [(0, "tea please"), (2, "tea")]
