@@ -78,11 +78,12 @@ def analyze(
     table: "str | Path | pl.DataFrame",
     output: str | Path,
     *overrides: str,
-    lower_is_better: bool | Collection[str] = False,
+    lower_is_better: bool | Collection[str] | None = None,
     segments: Collection[str] | None = None,
 ) -> "Results":
     """Analyse a table with model, user_id, item_id and value. Overrides may set analysis, mlflow and primary.
 
+    `lower_is_better` holds for all metrics, or names some; without it, a name such as `mae` or `val_loss` says so.
     `segments` names the columns to slice by; without it, they are those that look like plain labels.
     """
     from forwhom.pipeline.analyze import analyze_table

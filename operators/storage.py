@@ -40,6 +40,11 @@ class Folder:
     def is_local(self) -> bool:
         return self.filesystem.type_name == "local"
 
+    @property
+    def identity(self) -> str:
+        """The same however the path was spelled, and through any link."""
+        return str(Path(self.path).resolve() if self.is_local else self)
+
     def has(self, name: str) -> bool:
         return self.filesystem.get_file_info(f"{self.path}/{name}").type != fs.FileType.NotFound
 

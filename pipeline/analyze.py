@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
@@ -18,17 +17,18 @@ from omegaconf import OmegaConf
 from forwhom.operators import status
 from forwhom.operators.analysis import AnalysisConfig
 from forwhom.operators.digest import digest
-from forwhom.operators.errors import InputError, suggest
+from forwhom.operators.errors import InputError
 from forwhom.operators.metrics.metric import Metric
 from forwhom.operators.schema import OUTCOMES, SEGMENT
 from forwhom.operators.storage import Folder
-from forwhom.pipeline.manifest import DatasetRecord, Manifest, ModelRecord
+from forwhom.pipeline.manifest import DatasetRecord, Manifest, ModelRecord, library_versions
+from forwhom.pipeline.metric_direction import lower_metrics
 from forwhom.pipeline.outcome_table import OutcomeTable
 from forwhom.pipeline.publish import publish
 from forwhom.pipeline.publish_config import CompareConfig, Primary, TrackingConfig, without_credentials
 from forwhom.pipeline.results import Results
 from forwhom.pipeline.run_folder import CONFIG, RUN_FILES, claim, write_metrics
-from forwhom.pipeline.segment_choice import reads_as_text, restates_value
+from forwhom.pipeline.segment_choice import names_users, reads_as_text, restates_value
 from forwhom.pipeline.views import match_controls
 
 MAX_SEGMENTS = 1000  # values of one column
@@ -46,7 +46,7 @@ def analyze_table(
     tracking: TrackingConfig | None = None,
     primary: Primary | None = None,
     compare: CompareConfig | None = None,
-    lower_is_better: bool | Collection[str] = False,
+    lower_is_better: bool | Collection[str] | None = None,
     segments: Collection[str] | None = None,
 ) -> Results:
     """`table` has model, user_id, item_id and value, and perhaps prompt or prompt_id, series, dataset, context, metric.
@@ -60,7 +60,8 @@ def analyze_table(
     compare.check(run)
     segments = [segments] if isinstance(segments, str) else segments
     source = OutcomeTable(table if isinstance(table, pl.DataFrame) else str(table), segments)
-    if any(f"{file.path}/".startswith(f"{run.path}/{name}/") for file in source.files for name in RUN_FILES):
+    replaced = tuple(f"{run.identity}/{name}/" for name in RUN_FILES)
+    if any(f"{file.identity}/".startswith(replaced) for file in source.files):
         raise InputError(f"{source.name} is a part of the output {run}, and would be replaced. Name another output.")
     with TemporaryDirectory(prefix="forwhom-") as scratch:
         # The whole table is checked before an earlier run in the output is removed.
@@ -126,14 +127,10 @@ class _Staged:
     def items(self) -> Iterator[pl.DataFrame]:
         return (part.drop(self._source.not_segments, strict=False).collect() for part in self._items)
 
-    def metrics(self, lower_is_better: bool | Collection[str]) -> list[Metric]:
+    def metrics(self, lower_is_better: bool | Collection[str] | None) -> list[Metric]:
         """One whose values all lie in [0, 1] is taken to be bounded there."""
         ranges = self._cells.group_by("metric").agg(pl.min("low"), pl.max("high")).sort("metric")
-        names = ranges["metric"].to_list()
-        lower = (names if lower_is_better else []) if isinstance(lower_is_better, bool) else lower_is_better
-        for name in lower:
-            if name not in names:
-                raise InputError(f"lower_is_better names '{name}', which is no metric here. {suggest(name, names)}")
+        lower = lower_metrics(ranges["metric"].to_list(), lower_is_better)
         return [
             Metric(name, name not in lower, (0.0, 1.0) if low is None or 0 <= low <= high <= 1 else None)
             for name, low, high in ranges.iter_rows()
@@ -154,7 +151,7 @@ class _Staged:
             datasets=datasets,
             models={name: ModelRecord("table", self._series.get(name, name)) for name in models},
             contexts=match_controls(contexts),
-            libraries={name: version(name) for name in ("forwhom", "polars", "scipy")},
+            libraries=library_versions(("forwhom", "polars", "scipy")),
         )
 
     def _read_series(self, rows: pl.LazyFrame) -> dict[str, str]:
@@ -174,7 +171,8 @@ class _Staged:
     def _rule_out_text_and_outcomes(self, rows: pl.LazyFrame) -> None:
         items, count = pl.concat(self._items, how="diagonal"), sum(each["items"] for each in self._totals.values())
         for name in self._usable_segments():
-            if reads_as_text(self._segments[name], count) or restates_value(rows, items, name):
+            is_text = reads_as_text(self._segments[name], count) or names_users(items, name)
+            if is_text or restates_value(rows, items, name):
                 self._source.not_segments.add(name)
 
     def _refuse_duplicates(self, rows: pl.DataFrame) -> None:

@@ -49,13 +49,13 @@ def probe(
 @app.command()
 def check(config: ConfigName, overrides: Overrides = None) -> None:
     """Validate a config and its data, and print the work and resources. Loads no weights."""
-    from forwhom.pipeline.terminal import print_frame
+    from forwhom.pipeline.terminal import print_frame, print_text
 
     checked = forwhom.check(config, *overrides or ())
     print_frame(checked.datasets)
     print_frame(checked.stages)
     for note in checked.notes:
-        typer.echo(note)
+        print_text(note)
 
 
 @app.command()
@@ -63,7 +63,10 @@ def analyze(
     table: Annotated[str, typer.Argument(help="Has model, user_id, item_id and value, and perhaps segments.")],
     output: Annotated[str, typer.Option(help="The run folder to write.")],
     overrides: Overrides = None,
-    lower_is_better: Annotated[bool, typer.Option("--lower-is-better", help="For an error or a cost.")] = False,
+    lower_is_better: Annotated[
+        bool | None,
+        typer.Option("--lower-is-better/--higher-is-better", help="By default, as each metric's name says."),
+    ] = None,
     segment: Annotated[
         list[str] | None, typer.Option(help="A column to slice by; repeat for more. By default, all plain labels.")
     ] = None,
@@ -86,8 +89,10 @@ def compare(
     markdown: Annotated[Path | None, typer.Option(help="Also append the summary to this file.")] = None,
 ) -> None:
     """Say who got better or worse, as Markdown. Exits with 1 on a regression."""
+    from forwhom.pipeline.terminal import print_text
+
     comparison = forwhom.compare(before, after, margin=margin)
-    typer.echo(comparison.markdown)
+    print_text(comparison.markdown)
     if markdown:
         with markdown.open("a", encoding="utf-8") as file:
             file.write(comparison.markdown)
@@ -97,9 +102,11 @@ def compare(
 @app.command()
 def build(config: ConfigName, overrides: Overrides = None) -> None:
     """Make a benchmark from your own users, with a data card. Exits with 3 if nothing was kept."""
+    from forwhom.pipeline.terminal import print_text
+
     built = forwhom.build(config, *overrides or (), progress=True)
-    typer.echo(built.card)
-    typer.echo(f"Run it: forwhom run {built.config}" if built.config else f"Nothing was kept. See {built.folder}")
+    print_text(built.card)
+    print_text(f"Run it: forwhom run {built.config}" if built.config else f"Nothing was kept. See {built.folder}")
     _exit(failed=not built.config, regressed=False)
 
 
@@ -130,7 +137,7 @@ def cohort(
 ) -> None:
     """Draw a seeded cohort of personas into a file that any source takes as `users`."""
     from forwhom.pipeline.cohort import parse_filters
-    from forwhom.pipeline.terminal import print_frame
+    from forwhom.pipeline.terminal import print_frame, print_text
 
     drawn = forwhom.cohort(
         population,
@@ -146,7 +153,7 @@ def cohort(
         id_column=id_column,
     )
     print_frame(drawn.strata)
-    typer.echo(drawn.summary)
+    print_text(drawn.summary)
 
 
 @app.command()
@@ -176,12 +183,12 @@ def submit(
 @cache_app.command()
 def size(cache: CachePath = forwhom.DEFAULT_CACHE) -> None:
     """Show what each model takes, and when it was last used."""
-    from forwhom.pipeline.terminal import print_frame
+    from forwhom.pipeline.terminal import print_frame, print_text
     from forwhom.pipeline.upkeep import cache_usage
 
     usage = cache_usage(cache)
     print_frame(usage.drop("fingerprint").with_columns(usage["last_used"].dt.date()))
-    typer.echo(f"{int(usage['bytes'].sum()) / 1e6:,.1f} MB in {usage['files'].sum():,} files")
+    print_text(f"{int(usage['bytes'].sum()) / 1e6:,.1f} MB in {usage['files'].sum():,} files")
 
 
 @cache_app.command()
@@ -206,11 +213,10 @@ def prune(
 
 
 def finish(results: "Results") -> None:
-    from rich.console import Console
-
     from forwhom.pipeline.summary import summary
+    from forwhom.pipeline.terminal import show
 
-    Console().print(summary(results))
+    show(summary(results))
     _exit(bool(results.failures), results.regressed)
 
 

@@ -1,6 +1,7 @@
 """`manifest.json`: what a run folder holds and what it was made from."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import PackageNotFoundError, version
@@ -26,9 +27,9 @@ LIBRARIES = (
 )
 
 
-def library_versions() -> dict[str, str]:
+def library_versions(names: Sequence[str] = LIBRARIES) -> dict[str, str]:
     versions = {}
-    for name in LIBRARIES:
+    for name in names:
         with suppress(PackageNotFoundError):
             versions[name] = version(name)
     return versions
@@ -89,8 +90,12 @@ class Manifest:
     context_usage: dict[str, dict[str, float]] = field(default_factory=dict)  # of those that ask a model
     probes: ProbesRecord | None = None
 
+    @property
+    def json(self) -> str:
+        return json.dumps(asdict(self), indent=2)
+
     def save(self, run: Folder) -> None:
-        run.write_bytes(FILE, json.dumps(asdict(self), indent=2).encode())
+        run.write_bytes(FILE, self.json.encode())
 
     @classmethod
     def load(cls, run: Folder) -> "Manifest":

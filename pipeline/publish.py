@@ -13,6 +13,7 @@ from forwhom.pipeline.report.page import Report
 from forwhom.pipeline.results import Results
 from forwhom.pipeline.run_folder import PUBLISHED, REPORT, SETTINGS, finished_manifest, read_metrics
 from forwhom.pipeline.tracking import log_results
+from forwhom.pipeline.tracking.errors import with_short_errors
 
 
 def publish(
@@ -37,7 +38,8 @@ def publish(
     report = Report(results)
     run.write_bytes(REPORT, report.html(with_text=True).encode())
     if tracking.enabled:
-        results.mlflow_run_id = log_results(results, report, tracking)
+        shared = results if tracking.log_text else with_short_errors(results)
+        results.mlflow_run_id = log_results(shared, report if shared is results else Report(shared), tracking)
     if results.comparison and (errors := results.comparison.errors):
         raise InputError(f"{' '.join(errors)} The run itself is whole: {results.report}")
     return results

@@ -77,6 +77,12 @@ class Results:
     def regressed(self) -> bool:
         return self.comparison is not None and self.comparison.regressed
 
+    @property
+    def failed_models(self) -> set[str]:
+        """Wholly, or in some cell. Random and oracle selection, which are no entry's, are not among them."""
+        in_a_cell = set(self.metrics.filter("failed")["model"])
+        return {name for name, model in self.manifest.models.items() if model.error or name in in_a_cell}
+
     @cached_property
     def failures(self) -> list[str]:
         """A sentence for each model that failed, and for each cell past the unscored limit."""

@@ -14,6 +14,7 @@ _TEXT_OR_OUTCOME = re.compile(
     "prompt|question|query|instruction|input|output|response|answer|reply|completion|chosen|rejected|message|utterance"
     "|conversation|transcript|history|persona(?!l)|profile|bio|(?<!con)text|content|body|comment|feedback|note|summary"
     "|description|reason|rationale|explanation|email|phone|address|username|predict|correct|verdict|outcome"
+    "|^(full|first|last|sur|display)?name$|apikey|secret|password|token$"
 )
 _CLASS_OF = re.compile("(type|kind|category|topic|domain|language|lang|source|length|level|band|bucket|group)$")
 _WORD = r"(?:^|\s)\p{L}"
@@ -36,6 +37,15 @@ def reads_as_text(labels: Collection[str], items: int) -> bool:
     )
     hardly_repeat = items >= _ENOUGH_ITEMS and len(labels) > 0.9 * items
     return label.contains(_SURELY_TEXT).any() or 2 * sentences.sum() > len(labels) or hardly_repeat
+
+
+def names_users(items: pl.LazyFrame, column: str) -> bool:
+    """Whether nearly every user has a label of their own."""
+    label = pl.col(column)
+    pairs = items.select("user_id", label).drop_nulls().unique()
+    counts = pairs.select(pl.len(), pl.n_unique("user_id"), label.n_unique()).collect(engine="streaming")
+    total, users, labels = counts.row(0)
+    return total == users >= _ENOUGH_ITEMS and labels > 0.9 * users
 
 
 def restates_value(rows: pl.LazyFrame, items: pl.LazyFrame, column: str) -> bool:

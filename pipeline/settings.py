@@ -20,7 +20,7 @@ ConfigSource = str | Path | Mapping[str, Any]
 T = TypeVar("T")
 
 PRESETS = Path(conf.__file__).resolve().parent
-SECRET = re.compile(r"(key|secret|password|token|authorization)$", re.IGNORECASE)
+SECRET = re.compile(r"(keys?|secrets?|password|passwd|token|auth|authorization|credentials?)$", re.IGNORECASE)
 TEXT, MERGE = "tag:yaml.org,2002:str", "tag:yaml.org,2002:merge"
 
 OmegaConf.register_resolver("bundled", lambda name: str(PRESETS / name), replace=True)
@@ -105,7 +105,8 @@ def _masked(values: Any) -> Any:
         return [_masked(value) for value in values]
     if not isinstance(values, dict):
         return values
-    is_secret = {key for key, value in values.items() if isinstance(value, str) and SECRET.search(str(key))}
+    # A mapping under such a name may be a model's entry, and is looked into.
+    is_secret = {key for key, value in values.items() if type(value) in (str, int, list) and SECRET.search(str(key))}
     return {key: "***" if key in is_secret else _masked(value) for key, value in values.items()}
 
 

@@ -1,11 +1,22 @@
-"""Print a small frame as a table."""
+"""What commands print."""
 
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
+
+
+def show(*parts: RenderableType, soft_wrap: bool = False) -> None:
+    # When a pipe has closed, Rich exits with 1, which means a regression here.
+    with suppress(SystemExit):
+        Console(markup=False, emoji=False, highlight=False).print(*parts, soft_wrap=soft_wrap)
+
+
+def print_text(text: str) -> None:
+    show(text, soft_wrap=True)
 
 
 def print_frame(frame: pl.DataFrame) -> None:
@@ -18,7 +29,7 @@ def print_frame(frame: pl.DataFrame) -> None:
     table = Table(*columns, box=None, pad_edge=False)
     for row in frame.iter_rows(named=True):
         table.add_row(*(Text(_shown(name, value)) for name, value in row.items()))
-    Console().print(table, "")
+    show(table, "")
 
 
 def _shown(name: str, value: Any) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
@@ -51,9 +52,14 @@ class Workspace:
         return json.loads((self.output / WORK).read_bytes(OWNER)) == _identity(psutil.Process())
 
     def replace_earlier_run(self, manifest: Manifest, config: str) -> None:
-        files = self.tables.files(recursive=True)
         if not self._is_still_mine():
             raise InputError(f"Another run has taken over {self.output}. Give each run an output of its own.")
+        # Ctrl-C halfway would leave neither run. It reaches only the main thread, which then waits for this one.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(self._move_in, manifest, config).result()
+
+    def _move_in(self, manifest: Manifest, config: str) -> None:
+        files = self.tables.files(recursive=True)
         claim(self.output)
         # If this is cut short, the next run must know which of the files are a run's own.
         manifest.save(self.output)

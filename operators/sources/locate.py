@@ -1,5 +1,6 @@
 """Find the data files that a path names, on a disk, in an object store or on the Hugging Face Hub."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
@@ -10,6 +11,7 @@ import fsspec
 from fsspec.implementations.arrow import ArrowFSWrapper
 
 from forwhom.operators.errors import InputError
+from forwhom.operators.sources.limits import MAX_DOCUMENT_BYTES
 from forwhom.operators.storage import Folder
 
 FILE_TYPES = {".jsonl": "json", ".ndjson": "json", ".json": "json", ".csv": "csv", ".tsv": "csv", ".parquet": "parquet"}
@@ -22,6 +24,7 @@ class DataFile:
     filesystem: fsspec.AbstractFileSystem
     path: str
     name: str  # as the user would write it
+    given: str = ""  # the path or glob that found it
 
     @property
     def compression(self) -> str | None:
@@ -35,11 +38,36 @@ class DataFile:
     @property
     def partition(self) -> dict[str, str | None]:
         """The columns that Hive-style folders, such as `user_id=7/`, keep out of the file."""
-        parts = (part.partition("=") for part in PurePosixPath(self.path).parent.parts if "=" in part)
-        return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, _, value in parts}
+        return _columns(PurePosixPath(self.path).parent.parts)
+
+    @property
+    def found_partition(self) -> dict[str, str | None]:
+        """Those of them that the given path does not spell out."""
+        spelled = PurePosixPath(self.given).parts
+        return _columns([part for part in PurePosixPath(self.path).parent.parts if part not in spelled])
+
+    @property
+    def identity(self) -> str:
+        """As a `Folder`'s."""
+        if isinstance(self.filesystem, ArrowFSWrapper):
+            return Folder(self.filesystem.fs, self.path).identity
+        return Folder.at(self.path).identity if "file" in self.filesystem.protocol else self.name
 
     def open(self) -> IO[bytes]:
         return self.filesystem.open(self.path, "rb", compression=self.compression)
+
+    def read(self) -> bytes:
+        """For a file that is one document, and cannot be streamed."""
+        with self.open() as stream:
+            content = stream.read(MAX_DOCUMENT_BYTES + 1)
+        if len(content) > MAX_DOCUMENT_BYTES:
+            raise InputError(f"{self.name} has over {MAX_DOCUMENT_BYTES:,} bytes, which is the limit. Split it.")
+        return content
+
+
+def _columns(folders: Sequence[str]) -> dict[str, str | None]:
+    parts = (folder.partition("=") for folder in folders if "=" in folder)
+    return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, _, value in parts}
 
 
 def locate(location: str, pattern: str = "*", also: tuple[str, ...] = ()) -> list[DataFile]:
@@ -62,7 +90,8 @@ def _list_files(location: str, pattern: str, also: tuple[str, ...]) -> list[Data
     filesystem, path = _filesystem(location)
 
     def data_file(found: str) -> DataFile:
-        return DataFile(filesystem, found, location.rstrip("/") + found.removeprefix(path) if path in found else found)
+        name = location.rstrip("/") + found.removeprefix(path) if path in found else found
+        return DataFile(filesystem, found, name, path)
 
     if filesystem.isfile(path):
         file = data_file(path)

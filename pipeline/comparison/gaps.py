@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from forwhom.operators import status
 from forwhom.operators.analysis.tables import CELL_KEY
 from forwhom.pipeline.comparison.matching import comparable_cells
 from forwhom.pipeline.report.wording import counted
@@ -46,3 +47,25 @@ def find_gaps(before: Results, after: Results, models: Mapping[str, str], compar
             f"{cell['items_kept']:,} of the {counted(cell['items'], 'item')} and {cell['users_kept']:,} of the "
             f"{counted(cell['users'], 'user')} that the earlier run scored.",
         )
+    for model, dataset, users in _users_left_unscored(before, after, scored).iter_rows():
+        yield Gap(
+            f"{counted(users, 'user')} of {model} on {dataset}",
+            f"{model} scored no item of {counted(users, 'user')} of {dataset} whom the earlier run scored.",
+        )
+
+
+def _users_left_unscored(before: Results, after: Results, scored: pl.DataFrame) -> pl.DataFrame:
+    """Too few items to fail a cell can still be all that some users have."""
+    key = list(CELL_KEY)
+    patchy = after.metrics.filter(~pl.col("failed"), pl.col("unscored") > 0).select(key)
+    patchy = patchy.join(scored.select(*key, "model_before"), on=key, nulls_equal=True)
+    if patchy.is_empty():
+        return pl.DataFrame()
+    users = (
+        after.scan("outcomes").join(patchy.lazy(), on=key, nulls_equal=True).group_by(*key, "model_before", "user_id")
+    )
+    states = users.agg(ok=(pl.col("status") == status.OK).any(), unscored=pl.col("status").is_in(status.UNSCORED).any())
+    served = before.scan("users").filter(pl.col("items") > 0).rename({"model": "model_before"})
+    on = [*(name for name in key if name != "model"), "model_before", "user_id"]
+    lost = states.filter("unscored", ~pl.col("ok")).join(served, on=on, how="semi", nulls_equal=True)
+    return lost.group_by("model", "dataset").agg(pl.n_unique("user_id")).sort("model", "dataset").collect()

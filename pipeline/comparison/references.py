@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from glob import has_magic
-from pathlib import Path
+from glob import escape, has_magic
 
 from pyarrow import fs
 
@@ -15,10 +14,13 @@ from forwhom.pipeline.results import Results
 
 
 def check_reference(name: str, location: str, output: Folder) -> None:
-    if is_search(name, location):
-        _matching_folders(location)
-    else:
+    if not is_search(name, location):
         named_run(name, location, output)
+    elif not (_matching_folders(location) or _will_match(location, output)):
+        raise InputError(
+            f"compare.{name}: {_split_query(location)[0]} matches no folder, and not the output {output} either, "
+            "so no night would be compared. Check its spelling."
+        )
 
 
 def is_search(name: str, location: str) -> bool:
@@ -28,7 +30,7 @@ def is_search(name: str, location: str) -> bool:
 def named_run(name: str, location: str, output: Folder) -> Results:
     folder = Folder.at(location)
     hint = " For the latest of several dated folders, give a glob such as runs/nightly/*." if name == PREVIOUS else ""
-    if _identity(folder) == _identity(output):
+    if folder.identity == output.identity:
         raise InputError(
             f"compare.{name} is the output folder {output}, and this run replaces what is there. "
             f"Give each run an output folder of its own.{hint}"
@@ -39,8 +41,8 @@ def named_run(name: str, location: str, output: Folder) -> Results:
         raise InputError(f"compare.{name}: {error}{hint}") from error
 
 
-def latest_run(pattern: str, run: Results) -> Results | None:
-    """Of the runs that match, the last to start before this one. Unfinished ones, and those with no score, pass by."""
+def earlier_runs(pattern: str, run: Results) -> Iterator[Results]:
+    """Those that match and started before this one, latest first. Unfinished ones and those with no score pass by."""
 
     def order(results: Results) -> tuple[str, str]:
         return results.manifest.started, results.folder.path
@@ -51,19 +53,30 @@ def latest_run(pattern: str, run: Results) -> Results | None:
             found = Results(folder)
             if found.manifest.run_id != run.manifest.run_id and order(found) < order(run):
                 earlier.append(found)
-    return next((found for found in sorted(earlier, key=order)[::-1] if not found.metrics["failed"].all()), None)
+    return (found for found in sorted(earlier, key=order)[::-1] if not found.metrics["failed"].all())
 
 
-def _matching_folders(pattern: str) -> list[Folder]:
+def _split_pattern(pattern: str) -> tuple[Folder, list[str]]:
+    """The folder above the first wildcard, and the parts from there on."""
     path, query = _split_query(pattern)
     parts = path.rstrip("/").split("/")
     fixed = next(index for index, part in enumerate(parts) if has_magic(part))
-    folders = [Folder.at("".join(f"{part}/" for part in parts[:fixed]) + query)]
+    return Folder.at("".join(f"{part}/" for part in parts[:fixed]) + query), parts[fixed:]
+
+
+def _will_match(pattern: str, output: Folder) -> bool:
+    root, parts = _split_pattern(pattern)
+    return fnmatchcase(output.identity, "/".join([escape(root.identity), *parts]))
+
+
+def _matching_folders(pattern: str) -> list[Folder]:
+    root, parts = _split_pattern(pattern)
+    folders = [root]
     try:
-        for part in parts[fixed:]:
+        for part in parts:
             folders = [child for folder in folders for child in _subfolders(folder, part)]
     except OSError as error:
-        raise InputError(f"compare.previous: {path} cannot be searched: {error}") from error
+        raise InputError(f"compare.previous: {root} cannot be searched: {error}") from error
     return folders
 
 
@@ -77,7 +90,3 @@ def _split_query(location: str) -> tuple[str, str]:
     """In a URI, `?` starts the store's options and is no wildcard."""
     path, mark, query = location.partition("?") if "://" in location else (location, "", "")
     return path, mark + query
-
-
-def _identity(folder: Folder) -> str:
-    return str(Path(folder.path).resolve() if folder.is_local else folder)

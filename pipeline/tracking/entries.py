@@ -57,8 +57,7 @@ def _legal(part: str) -> str:
 def parent_entry(results: Results) -> Entry:
     manifest = results.manifest
     series = _series(manifest)
-    failed = {name for name, model in manifest.models.items() if model.error}
-    failed.update(results.metrics.filter("failed")["model"])
+    failed = results.failed_models
     usages = {("usage", series[name]): model.usage for name, model in manifest.models.items()}
     usages |= {("context_usage", name): usage for name, usage in manifest.context_usage.items()}
     usages |= {

@@ -106,7 +106,8 @@ def _previews(results: Results) -> list[str]:
 def _gather_artifacts(folder: Path, results: Results, report: Report, with_text: bool) -> None:
     run = results.folder
     texts = {REPORT: report.html(with_text=with_text)}
-    texts |= {name: without_credentials(run.read_bytes(name).decode()) for name in (CONFIG, manifest.FILE)}
+    texts[CONFIG] = without_credentials(run.read_bytes(CONFIG).decode())
+    texts[manifest.FILE] = without_credentials(results.manifest.json)
     texts |= {f"figures/{name}.svg": figure for name, figure in report.figures.items()}
     for name in _previews(results):
         table = results.scan(name).head(PREVIEW_ROWS).collect()

@@ -232,3 +232,24 @@ def test_named_segments_are_the_only_ones(at_once):
 def test_a_named_segment_that_cannot_be_one_is_refused(analysed, name, message):
     with pytest.raises(InputError, match=message):
         analysed(TABLE.with_columns(essay=pl.lit("x" * 81), latency=ROW), segments=[name])
+
+
+def test_a_metric_named_like_an_error_or_a_cost_is_better_when_lower(analysed):
+    names = {"mae": False, "valLoss": False, "latency_p95_ms": False, "error_rate": False, "costume_fit": True}
+    results = analysed(pl.concat(TABLE.with_columns(metric=pl.lit(name)) for name in names))
+
+    assert dict(results.metrics.select("metric", "higher_is_better").iter_rows()) == names
+    unclear = TABLE.with_columns(metric=pl.lit("error_free"))
+    with pytest.raises(InputError, match="'error_free' could be better either way"):
+        analysed(unclear)
+    assert analysed(unclear, lower_is_better=False).metrics["higher_is_better"].all()
+
+
+def test_a_label_for_each_user_is_no_segment(tmp_path):
+    row = pl.int_range(300)
+    table = pl.select(model=pl.lit("m"), user_id=row // 10, item_id=row, value=row % 7 / 7, topic=row % 29)
+    table = table.with_columns(who=pl.format("Kim{}", "user_id"), api_key=pl.format("sk-{}", pl.col("user_id") % 2))
+
+    results = analyze_table(table, tmp_path, tracking=TrackingConfig(enabled=False))
+
+    assert set(results.segments["field"]) == {"topic"}

@@ -16,6 +16,7 @@ import forwhom
 from support.jobs import TESTS, assert_same_tables, cli, config, finish, pairs, plugin, save, start, wait_for
 from support.models import save_model
 from support.namespaces import needs_mounts
+from support.nights import publish_night, unchanged, write_night
 from support.scorers import recorded
 from support.servers import free_ports
 
@@ -204,3 +205,11 @@ def test_a_ray_that_is_not_there_is_refused_at_once(tmp_path):
     for done in (ran, submitted):
         assert done.returncode == 2
         assert re.fullmatch(rf"forwhom: .*127\.0\.0\.1:{port}.*\n", done.stderr)
+
+
+def test_a_closed_pipe_is_no_regression(tmp_path):
+    publish_night(write_night(tmp_path / "run", 0, {"m": unchanged}))
+    process = start("compare", "run", "run", cwd=tmp_path)
+    process.stdout.close()
+
+    assert process.wait(120) == 0

@@ -1,8 +1,11 @@
 """The main job on a real Ray, through the Python API."""
 
 import json
+import os
 import random
 import shutil
+import signal
+import time
 from pathlib import Path
 
 import polars as pl
@@ -13,7 +16,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 import forwhom
 from forwhom.operators import schema
 from forwhom.operators.sources import limits
-from forwhom.pipeline import cluster
+from forwhom.pipeline import cluster, pool, workspace
 from forwhom.pipeline.workspace import Workspace
 from support.jobs import assert_same_tables, config, pairs, plugin, write_rows
 from support.models import plain_likelihoods, plain_reward, save_model
@@ -229,6 +232,37 @@ def test_pitfall_18_a_model_has_left_memory_before_the_next_loads(tmp_path):
     assert len(list((tmp_path / "pids").iterdir())) == 3
 
 
+def test_models_that_take_turns_share_a_pool_and_a_broken_one_fails_alone(tmp_path, monkeypatch):
+    folders = {name: save_model(tmp_path / name, name) for name in ("llama", "bert", "qwen3")}
+    rows, pools, stream = pairs(users=3), [], pool.stream
+    settings = config(tmp_path, {name: {"kind": "reward", "model": at} for name, at in folders.items()}, rows)
+    monkeypatch.setattr(pool, "stream", lambda feeds, *more: pools.append(len(feeds)) or stream(feeds, *more))
+
+    def assert_plain_scores(results, name):
+        model = AutoModelForSequenceClassification.from_pretrained(folders[name])
+        tokenizer = AutoTokenizer.from_pretrained(folders[name])
+        expected = [
+            plain_reward(model, tokenizer, [{"role": "user", "content": row["prompt"]}], row[side]).item()
+            for row in rows
+            for side in ("chosen", "rejected")
+        ]
+        found = cell(results, "scores", model=name).sort("item_id", "candidate")["score"]
+        assert found.to_list() == pytest.approx(expected, abs=1e-4)
+        assert results.manifest.models[name].usage["tokens"] > 0
+
+    together = forwhom.run(settings)
+    assert pools == [3]
+    for name in folders:
+        assert_plain_scores(together, name)
+
+    save_model(folders["qwen3"], "qwen3", seed=1)
+    Path(folders["bert"], "model.safetensors").write_bytes(b"cut short")
+    results = forwhom.run(settings)
+    assert pools == [3, 2, 1, 1]
+    assert [name for name, model in results.manifest.models.items() if model.error] == ["bert"]
+    assert_plain_scores(results, "qwen3")
+
+
 def test_the_second_night_computes_only_the_new_model_and_the_new_items(tmp_path):
     def night(salts, rows):
         shutil.rmtree(tmp_path / "log", ignore_errors=True)
@@ -321,6 +355,22 @@ def test_a_run_keeps_the_users_files_and_a_refused_run_keeps_the_earlier_one(tmp
     assert json.loads((tmp_path / "run" / "manifest.json").read_text())["format_version"] == 1
     with pytest.raises(forwhom.InputError, match="not empty"):
         forwhom.run(settings, f"output={tmp_path}")
+
+
+def test_ctrl_c_while_a_run_replaces_an_earlier_one_leaves_a_whole_run(tmp_path, monkeypatch):
+    settings, claim = config(tmp_path, {"longest": {"kind": "length"}}), workspace.claim
+    forwhom.run(settings)
+
+    def claim_and_interrupt(folder):
+        claim(folder)
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(0.5)
+
+    monkeypatch.setattr(workspace, "claim", claim_and_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        forwhom.run(settings, "contexts=[persona]")
+
+    assert set(forwhom.report(tmp_path / "run").scores["context"]) == {"persona"}
 
 
 def test_ratings_and_votes_side_by_side(tmp_path):

@@ -6,6 +6,7 @@ from forwhom import InputError
 from forwhom.operators import prompts
 from forwhom.operators.contexts.context import History
 from forwhom.pipeline.config import load_config
+from forwhom.pipeline.settings import read_settings
 
 CONFIG = """\
 data:
@@ -74,3 +75,12 @@ def test_any_template_is_taken_or_refused_with_a_message(middle, frame):
 def test_users_text_stays_text_in_a_prompt(text):
     written = prompts.prompt("judge_compare", question=text, answers=["{{ question }}", text], labels="AB", reasoning=0)
     assert f"My question:\n{text}\n\nAnswer A:\n{{{{ question }}}}\n\nAnswer B:\n{text}\n" in written
+
+
+def test_the_saved_config_holds_no_secret():
+    options = {"api_keys": ["sk-1"], "auth": "Bearer sk-2", "password": 123456, "credentials": "sk-3", "max_tokens": 77}
+
+    saved = read_settings({"models": {"auth": {"options": options}}}).yaml
+
+    assert "sk-" not in saved and "123456" not in saved
+    assert "max_tokens: 77" in saved

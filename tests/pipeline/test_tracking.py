@@ -8,8 +8,10 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from forwhom.operators.analysis import AnalysisConfig
 from forwhom.pipeline.manifest import Manifest
-from forwhom.pipeline.publish_config import TrackingConfig, without_credentials
+from forwhom.pipeline.publish import publish
+from forwhom.pipeline.publish_config import CompareConfig, Primary, TrackingConfig, without_credentials
 from forwhom.pipeline.tracking import connection, warm_up
 from forwhom.pipeline.tracking.entries import key
 from support.nights import drift, items_on, publish_night, unchanged, write_night
@@ -267,3 +269,22 @@ def test_credentials_in_the_config_are_not_uploaded(tmp_path, tracking):
 )
 def test_without_credentials(uri, public):
     assert without_credentials(uri) == public
+
+
+@pytest.mark.parametrize("log_text", [False, True])
+def test_what_an_error_quotes_reaches_mlflow_only_when_asked_for(tmp_path, database, log_text):
+    tracking = TrackingConfig(uri=database, experiment=f"errors {log_text}", log_text=log_text)
+    publish_night(write_night(tmp_path / "0", 0, {"m": unchanged}))
+    run = write_night(tmp_path / "1", 1, {"m": unchanged}, errors={"n": "ValueError: cannot score 'CANARY'"})
+
+    results = publish(
+        run, analysis=AnalysisConfig(), tracking=tracking, primary=Primary(), compare=CompareConfig(str(tmp_path / "0"))
+    )
+
+    (parent,) = runs(tracking, "run")
+    logged = {name: path.read_bytes() for name, path in artifacts(parent).items()}
+    logged["tags"] = str([one.data.tags for one in runs(tracking)]).encode()
+    quoting = {name for name, content in logged.items() if b"CANARY" in content}
+    assert quoting == ({"tags", "report.html", "manifest.json", "comparison.md"} if log_text else set())
+    assert "n failed: ValueError" in parent.data.tags["failures"]
+    assert "CANARY" in Path(results.report).read_text()

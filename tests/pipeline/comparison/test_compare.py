@@ -9,6 +9,7 @@ import forwhom
 from forwhom.operators.errors import InputError
 from forwhom.pipeline.analyze import analyze_table
 from forwhom.pipeline.comparison import compare
+from forwhom.pipeline.manifest import Manifest
 from forwhom.pipeline.publish_config import TrackingConfig
 from support.jobs import config, write_rows
 from support.nights import drift, items_on, publish_night, unchanged, write_night
@@ -265,3 +266,25 @@ def test_auc_is_reduced_within_each_segment_of_items(tmp_path):
     segments = compare(before, forwhom.report(after.folder.path)).segments
 
     assert segments.select("difference", "regressed").rows() == [(pytest.approx(-1), True)] * 2
+
+
+def test_a_renamed_model_does_not_pass_on_the_length_baseline_alone(tmp_path):
+    def run(night, name):
+        folder = write_night(tmp_path / name, night, {name: unchanged, "longest": unchanged})
+        manifest = Manifest.load(folder)
+        manifest.models["longest"].kind = "length"
+        manifest.save(folder)
+        return publish_night(folder)
+
+    with pytest.raises(InputError, match=r"Only the length baseline.*longest and old.*longest and new"):
+        compare(run(0, "old"), run(1, "new"))
+
+
+def test_the_title_names_users_who_are_no_longer_scored_at_all(table):
+    values = np.random.default_rng(0).random((50, 10))
+    before = table("before", values)
+    values[:2] = values[2, 0] = np.nan
+
+    comparison = compare(before, table("after", values))
+
+    assert comparison.markdown.startswith("## forwhom: Comparison incomplete, without 2 users of m on ")

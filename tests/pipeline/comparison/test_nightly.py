@@ -109,3 +109,21 @@ def test_a_reference_with_nothing_in_common_is_an_error_once_the_run_is_publishe
     with pytest.raises(InputError, match="nothing in common"):
         publish_night(write_night(tmp_path / "1", 1, ONE), baseline=str(tmp_path / "0"))
     assert "Comparison incomplete" in Path(Results(tmp_path / "1").report).read_text()
+
+
+def test_a_night_on_which_a_model_failed_hides_no_regression(tmp_path):
+    models, previous = {"m": drift(0.1), "steady": unchanged}, str(tmp_path / "*")
+    publish_night(write_night(tmp_path / "0", 0, models))
+    for night in (1, 2):
+        publish_night(write_night(tmp_path / str(night), night, {"steady": unchanged}, errors={"m": "no GPU"}))
+
+    comparison = publish_night(write_night(tmp_path / "3", 3, models), previous=previous).comparison
+
+    rows = comparison.overall.select("model", "reference", "regressed").rows()
+    assert sorted(rows) == [("m", "previous 3", True), ("steady", "previous", False)]
+    assert [Path(reference.location).name for reference in comparison.references] == ["2", "0"]
+
+
+def test_a_glob_that_no_night_will_match_is_refused(tmp_path):
+    with pytest.raises(InputError, match="matches no folder, and not the output"):
+        CompareConfig(previous=str(tmp_path / "nihgtly" / "*")).check(Folder.at(tmp_path / "nightly" / "0"))
