@@ -48,7 +48,7 @@ class Batch:
     profiles: pl.LazyFrame  # PROFILES: each history stands once, however many cases show it
     details: tuple[pl.LazyFrame, ...] = ()  # DETAIL
     fitted: Any = None  # what Steps.fit made of the whole dataset
-    dataset_users: int = 0  # for Fit.gather, which may have to sample them
+    users_with_history: int = 0  # in the whole dataset, for Fit.gather, which may have to sample them
 
     def with_columns(self, **columns: pl.Expr | pl.Series) -> "Batch":
         return replace(self, cases=self.cases.with_columns(**columns))

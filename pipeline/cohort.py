@@ -107,7 +107,7 @@ def _target(output: str, population: str) -> Folder:
     target = Folder.at(output)
     if PurePosixPath(target.path).suffix not in _WRITERS:
         raise InputError(f"The output is {output}. End its name in {', '.join(_WRITERS)}.")
-    if any(file.path == target.path for file in population_files(population)):
+    if any(file.identity == target.identity for file in population_files(population)):
         raise InputError(f"The output {output} is one of the population's files. Name a file outside it.")
     return target
 

@@ -14,6 +14,7 @@ from forwhom.operators.contexts.donors import SIZES, assign_donors
 from forwhom.operators.engines.choice import prefer_vllm
 from forwhom.operators.engines.request import EngineSpec
 from forwhom.operators.errors import InputError
+from forwhom.operators.metrics.simulated import is_simulated
 from forwhom.operators.rounds import Batch
 from forwhom.operators.sources import Dataset, prepare
 from forwhom.operators.storage import Folder
@@ -153,7 +154,7 @@ def _give_donors(config: Config, shards: list[Shard]) -> None:
             )
     for needs in {config.definitions[view.definition].NEEDS for view in config.made_views if view.is_control}:
         for name, own in by_dataset.items():
-            donors = assign_donors(users[name], str(needs))
+            donors = assign_donors(users[name], str(needs), at_random=is_simulated(own[0].dataset.metrics[0]))
             for shard in own:
                 shard.save(
                     f"donors-{needs}", donors.filter(shard_of(pl.col("user_hash"), shard.dataset) == shard.index)

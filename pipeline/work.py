@@ -51,8 +51,8 @@ class Work:
 
         def gather(shard: Shard) -> dict[str, Any]:
             batches = learner.batches(cache, shard, len(self.steps.rounds))
-            users = shard.dataset.users
-            return {view: fit.gather(replace(batch, dataset_users=users)) for view, batch in batches.items()}
+            users = shard.dataset.users_with_history
+            return {view: fit.gather(replace(batch, users_with_history=users)) for view, batch in batches.items()}
 
         parts: dict[tuple[str, str], list[Any]] = {}
         for shard, gathered in zip(shards, each(gather, shards), strict=True):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from forwhom.operators import status
 from forwhom.operators.analysis.cells import Cell, number_outcomes
 from forwhom.operators.analysis.config import AnalysisConfig
 from forwhom.operators.analysis.evidence import Evidence
@@ -32,7 +33,8 @@ def add_simulated(results: Results, cells: Sequence[Cell], evidence: Evidence, c
         if metric == EFFECT:
             _add_effects(results, key, cell.roster, rows, config)
         elif metric == ANSWER:
-            _add_answers(results, key, cell.roster, rows.join(_shares(evidence.scores, key, cell.roster), on="item"))
+            shares = _shares(evidence.scores, key, cell.roster)
+            _add_answers(results, key, cell.roster, rows.join(shares, on="item", how="left"))
 
 
 class _Slices:
@@ -52,6 +54,7 @@ class _Slices:
         parts = []
         for field, segments, grouping in self._slices:
             means = Means(grouping, series)
+            means.flat &= means.error == 0  # told nothing, all users are alike by design, and only prompts vary
             low, high = means.interval()
             figures = {"users": grouping.users, "mean": series.clip(means.mean), "low": low, "high": high}
             part = pl.DataFrame({"segment": segments, **figures, "p": means.p_value()})
@@ -60,13 +63,13 @@ class _Slices:
 
 
 def _each(field: str, roster: Roster, rows: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame, float]]:
-    """Each test or question that has a score: its name, its scored rows, and the share left unscored."""
+    """Each test or question: its name, its scored rows, and the share left unscored."""
     coded = roster.fields[field]
     rows = rows.filter("applies").sort("item")
     parts = rows.with_columns(code=coded.codes[rows["item"].to_numpy()]).partition_by("code", as_dict=True)
     for (code,), own in sorted(parts.items()):
-        if len(scored := own.filter("ok")):
-            yield coded.names[code], scored, 1 - len(scored) / len(own)
+        scored = own.filter("ok")
+        yield coded.names[code], scored, 1 - len(scored) / len(own)
 
 
 def _add_effects(
@@ -74,6 +77,9 @@ def _add_effects(
 ) -> None:
     wholes = []
     for test, scored, unscored_rate in _each(TEST, roster, rows):
+        if scored.is_empty():
+            results.add_row("simulated_effects", {**key, "test": test, "users": 0, "call": NO_CALL, "unscored_rate": 1})
+            continue
         series = Series(scored["value"].to_numpy(), (-1.0, 1.0), bounded=True, is_difference=True)
         table = _Slices(roster, scored["item"], TEST).means(series).rename({"mean": "effect"})
         is_whole = table["field"].is_null().to_numpy()
@@ -121,15 +127,20 @@ def _accuracy(tests: pl.DataFrame) -> dict[str, Any]:
 
 
 def _shares(scores: pl.LazyFrame, key: dict[str, Any], roster: Roster) -> pl.DataFrame:
-    by_item = scores.filter(**key).sort("candidate").group_by("user_id", "item_id").agg(scores="score")
+    by_item = (
+        scores.filter(status=status.OK, **key).sort("candidate").group_by("user_id", "item_id").agg(scores="score")
+    )
     return roster.number(by_item).select("item", shares=SHARES).collect()
 
 
 def _add_answers(results: Results, key: dict[str, Any], roster: Roster, rows: pl.DataFrame) -> None:
     options = dict(roster.facts.group_by(SEGMENT + QUESTION).agg(pl.first("candidates")).collect().iter_rows())
     for question, scored, unscored_rate in _each(QUESTION, roster, rows):
-        slices = _Slices(roster, scored["item"], QUESTION)
+        slices = _Slices(roster, scored["item"], QUESTION) if len(scored) else None
         for place, option in enumerate(options[question]):
-            table = slices.means(Series.of(scored["shares"].list.get(place).to_numpy(), (0.0, 1.0)))
             about = {"question": question, "option": option, "place": place, "unscored_rate": unscored_rate}
+            if not slices:
+                results.add_row("simulated_answers", key | about | {"users": 0})
+                continue
+            table = slices.means(Series.of(scored["shares"].list.get(place).to_numpy(), (0.0, 1.0)))
             results.add("simulated_answers", table.rename({"mean": "share"}), key | about)

@@ -6,17 +6,20 @@ SIZES = {"persona": pl.col("persona").str.len_chars(), "history": pl.col("histor
 CONTENTS = {"persona": pl.col("persona").hash(), "history": pl.col("history_id").hash()}
 
 
-def assign_donors(users: pl.LazyFrame, needs: str) -> pl.DataFrame:
+def assign_donors(users: pl.LazyFrame, needs: str, at_random: bool = False) -> pl.DataFrame:
     """user_id, user_hash, donor_id and donor_hash for each user who has what the context needs, and a donor.
 
     The donor is the next user in hash order among those of like size, so a new user changes one pairing.
     Sizes within a factor of 1.41 are alike. Someone with the very same text is no control and is passed over.
     Where that leaves nobody, the donor is of the nearest size, the larger first.
+
+    `at_random` heeds neither size nor text. Both go with a user's segments, which a donor then says nothing of.
     """
     size_class = (SIZES[needs].cast(pl.UInt64) ** 2).bitwise_leading_zeros().cast(pl.Int64)
     ring = (
         users.filter(SIZES[needs] > 0)
         .select("user_id", "user_hash", size_class=size_class, content=CONTENTS[needs])
+        .with_columns(**{"size_class": pl.lit(0), "content": pl.col("user_id")} if at_random else {})
         .sort("user_hash", "user_id")
         .collect(engine="streaming")
     )

@@ -1,6 +1,6 @@
 """Which entries of a history would give an item's answer away."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,18 +11,20 @@ class History:
         self.entries = entries
 
     @cached_property
-    def _places(self) -> dict[str, list[int]]:
-        places: dict[str, list[int]] = {}
+    def _places(self) -> dict[Hashable, list[int]]:
+        places: dict[Hashable, list[int]] = {}
         for place, (thread, entry) in enumerate(zip(self.threads, self.entries, strict=True)):
             text = entry["text"].strip()
-            for mark in (thread, text):
+            for mark in (thread, text, *[(text, entry["chosen"], entry["rejected"])] * bool(entry.get("chosen"))):
                 places.setdefault(mark, []).append(place)
         return places
 
-    def leaks(self, thread: str, opening: str, candidates: Sequence[str]) -> frozenset[int]:
-        """Entries with the item's opening turn or one of its responses, and the replies to that turn."""
+    def leaks(self, thread: str, opening: str, last: str, candidates: Sequence[str]) -> frozenset[int]:
+        """Entries with the item's opening turn, one of its responses or its very choice, and replies to that turn."""
         asked = {place for mark in (thread, opening.strip()) for place in self._places.get(mark, ())}
         answered = {place for text in candidates for place in self._places.get(text.strip(), ())}
+        for sides in (candidates, candidates[::-1]):
+            answered.update(self._places.get((last.strip(), *sides), ()))
         if not asked:
             return frozenset(answered)
         replies = {place + 1 for place in asked if self._is_reply(place + 1)}

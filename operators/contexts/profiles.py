@@ -20,6 +20,7 @@ Entry = Mapping[str, Any]
 MISSING = {"persona": status.NO_PERSONA, "history": status.NO_HISTORY}
 _USER_TURNS = pl.element().filter(pl.element().struct.field("role") == "user").struct.field("content")
 OPENING = pl.col("prompt").list.eval(_USER_TURNS).list.first()
+_LAST = pl.col("prompt").list.last().struct.field("content")
 
 
 class ProfileTable:
@@ -62,7 +63,7 @@ def open_batch(
     user_ids = rows["user_id"].to_list()
 
     def visible(history_ids: list[str | None]) -> list[tuple[History, frozenset[int]]]:
-        items = zip(user_ids, history_ids, rows.select("thread", OPENING, "candidates").iter_rows(), strict=True)
+        items = zip(user_ids, history_ids, rows.select("thread", OPENING, _LAST, "candidates").iter_rows(), strict=True)
         uses = [(user_id, by_id[history_id], by_id[history_id].leaks(*item)) for user_id, history_id, item in items]
         return [(history, hidden) for (_, history, _), hidden in zip(uses, hidden_entries(uses), strict=True)]
 

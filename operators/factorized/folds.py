@@ -36,11 +36,12 @@ class Folds:
         draw = pl.col("user_id").replace_strict(draws, return_dtype=pl.UInt64) if draws else pl.lit(0, pl.UInt64)
         return items.with_columns(draw=draw, fold=draw % self.count)
 
-    def gather(self, features: Features, dataset_users: int, max_pairs: int) -> Gathered:
+    def gather(self, features: Features, users_with_history: int, max_pairs: int) -> Gathered:
         """All shards together give about `max_pairs` at most, and the same ones however the users are sharded."""
         items = self.assign(features.items)
-        users = min(dataset_users, max_pairs // PAIRS_PER_USER)
-        sampled = items.select("draw", "profile_id").unique().filter(pl.col("draw") / 2.0**64 <= users / dataset_users)
+        users = max(1, min(users_with_history, max_pairs // PAIRS_PER_USER))
+        share = users / max(1, users_with_history)
+        sampled = items.select("draw", "profile_id").unique().filter(pl.col("draw") / 2.0**64 <= share)
         key = ["draw", "content_id", "winner"]
         pairs = sampled.join(features.choices.filter(pl.col("problem").is_null()), on="profile_id").unique(key)
         pairs = pairs.sort(key).filter(pl.int_range(pl.len()).over("draw") < max_pairs // users)
@@ -52,10 +53,8 @@ class Folds:
     def training_choices(self, parts: Sequence[Gathered], fold: int) -> Choices | None:
         """Sorted by user. None if too few users are left."""
         tested = pl.concat(part.tested.filter(fold=fold) for part in parts)["prompt"].to_numpy()
-        gathered = [part.choices for part in parts]
-        allowed = [each[(each.user % self.count != fold) & ~np.isin(each.prompt, tested)] for each in gathered]
-        allowed = [each for each in allowed if len(each.user)]
-        if sum(len(np.unique(each.user)) for each in allowed) < MIN_USERS:
+        if not (gathered := [vars(part.choices).values() for part in parts if len(part.choices.user)]):
             return None
-        joined = Choices(*map(np.concatenate, zip(*(vars(each).values() for each in allowed), strict=True)))
-        return joined[np.argsort(joined.user, kind="stable")]
+        joined = Choices(*map(np.concatenate, zip(*gathered, strict=True)))
+        allowed = joined[(joined.user % self.count != fold) & ~np.isin(joined.prompt, tested)]
+        return allowed[np.argsort(allowed.user, kind="stable")] if len(np.unique(allowed.user)) >= MIN_USERS else None

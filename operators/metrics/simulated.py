@@ -11,9 +11,10 @@ TEST, QUESTION = "ab_test", "question"  # the segments that say where an item be
 
 _SCORE = pl.element()
 _IS_TOP = (_SCORE.max() == _SCORE).cast(pl.Float64)
-_ARE_PROBABILITIES = (_SCORE.min() >= 0) & ((_SCORE.sum() - 1).abs() < 1e-6)
+_SCORES = pl.col("scores").list
+_ARE_PROBABILITIES = ((_SCORES.min() >= 0) & ((_SCORES.sum() - 1).abs() < 1e-6)).all()  # one item's may be so by chance
 # Each candidate's chance of being picked. Of scores that are no probabilities, the top one takes all.
-SHARES = pl.col("scores").list.eval(pl.when(_ARE_PROBABILITIES).then(_SCORE).otherwise(_IS_TOP / _IS_TOP.sum()))
+SHARES = pl.when(_ARE_PROBABILITIES).then("scores").otherwise(_SCORES.eval(_IS_TOP / _IS_TOP.sum()))
 
 REAL_EFFECT = pl.col("answer_key").struct.field("rating").fill_nan(None)
 

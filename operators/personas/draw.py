@@ -133,7 +133,10 @@ class Shortlist:
             {"name": pl.String, "stratum": pl.UInt64, "weight": pl.Int64, "offset": pl.Float64},
             orient="row",
         )
-        queue = self._places.join(strata, on="stratum").with_columns(turn=(_RANK - pl.col("offset")) / pl.col("weight"))
+        # A stratum's shortlist is a random sample of its ids, with all their records, so it tells how many repeat.
+        distinct = 1 if draw.balanced else (pl.n_unique("priority") / pl.len()).over("stratum")
+        turn = (_RANK - pl.col("offset")) / (pl.col("weight") * distinct)
+        queue = self._places.join(strata, on="stratum").with_columns(turn=turn)
         first = queue.sort("turn", "priority")["priority"].unique(maintain_order=True).head(draw.size)
         if len(first) < draw.size:
             raise InputError(

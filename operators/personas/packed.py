@@ -7,7 +7,6 @@ from hashlib import sha1
 from typing import Any
 
 import numpy as np
-import orjson
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,6 +14,7 @@ import pyarrow.compute as pc
 from forwhom.operators.errors import InputError, suggest
 from forwhom.operators.personas.persona import BATCH_ROWS, SOURCE, Part, Persona
 from forwhom.operators.personas.tables import RowGroups, labels_of
+from forwhom.operators.sources.file_types import json_document
 from forwhom.operators.sources.locate import DataFile
 from forwhom.operators.sources.values import fold
 
@@ -26,13 +26,12 @@ _CODES_A_FIELD = 16
 
 def read_entries(file: DataFile, *keys: str) -> list[dict[str, Any]]:
     """The list of fields in a JSON file, under the first of `keys` that it has."""
+    content = json_document(file)
     try:
-        with file.open() as stream:
-            content = orjson.loads(stream.read().decode("utf-8-sig"))
         entries = next(content[key] for key in keys if key in content)
         if not all(isinstance(entry["id"], str) and isinstance(entry["values"], list) for entry in entries):
             raise TypeError
-    except (ValueError, TypeError, KeyError, StopIteration, OSError):
+    except (TypeError, KeyError, StopIteration):
         raise InputError(f"{file.name} is not JSON with a list `{keys[0]}`, each with `id` and `values`.") from None
     return entries
 

@@ -7,10 +7,15 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from forwhom.operators.errors import InputError
 from forwhom.operators.sources import values
 
 SOURCE = "source"  # which corpus a record came from: a field to draw by, and no trait of the person
 BATCH_ROWS = 32_768
+
+
+class Several(str):
+    """The labels of a field that holds a list, joined."""
 
 
 class Persona(NamedTuple):
@@ -52,6 +57,12 @@ class Part:
 
 def _slim(persona: Persona, fields: Sequence[str], folded: Sequence[str]) -> list[str | None]:
     own = persona.fields
-    if all(field in own for field in fields):
-        return [persona.user_id, *(own[field] for field in fields)]
-    return [persona.user_id, *map({values.fold(name): value for name, value in own.items()}.get, folded)]
+    labels = list(map(own.get, fields))
+    if None in labels:
+        labels = list(map({values.fold(name): value for name, value in own.items()}.get, folded))
+    if Several in (kinds := list(map(type, labels))):
+        raise InputError(
+            f"{persona.where}: '{fields[kinds.index(Several)]}' lists several labels, and a filter or a stratum takes "
+            "one. Give each label a field of its own."
+        )
+    return [persona.user_id, *labels]

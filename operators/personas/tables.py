@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from forwhom.operators.digest import digest
 from forwhom.operators.errors import InputError
-from forwhom.operators.personas.persona import Part, Persona
+from forwhom.operators.personas.persona import Part, Persona, Several
 from forwhom.operators.sources import values
 from forwhom.operators.sources.file_types import RawRows, raw_rows
 from forwhom.operators.sources.limits import MAX_NESTING
@@ -21,6 +21,7 @@ from forwhom.operators.sources.rows import Row
 
 IDS = ("user_id", "persona_id", "id", "uuid")
 _NOT_FIELDS = frozenset(map(values.fold, (*IDS, "persona", "history")))
+_SUMS = ("total", "totals", "subtotal", "grandtotal")
 _BATCH_ROWS = 1024
 
 
@@ -34,7 +35,7 @@ def labels_of(raw: Mapping[Any, Any], depth: int = 0) -> dict[str, str]:
             labels |= {f"{name}.{inner}": label for inner, label in labels_of(value, depth + 1).items()}
         elif isinstance(value, list):
             if text := values.persona(value):
-                labels[str(name)] = ", ".join(text.splitlines())
+                labels[str(name)] = (Several if len(value) > 1 else str)(", ".join(text.splitlines()))
         elif not values.is_blank(value):
             labels[str(name)] = values.label(value)
     return labels
@@ -90,7 +91,7 @@ class Table(Part):
     stretch: RowGroups | None = None  # of a Parquet file
 
     def personas(self, rows: Collection[int] | None = None, fields: Sequence[str] | None = None) -> Iterator[Persona]:
-        partition = self.file.partition
+        partition = self.file.found_partition  # a folder above the population, such as seed=1, describes nobody
         for where, raw in self._raw_rows(rows, fields):
             yield self._persona(where, partition | raw)
 
@@ -119,6 +120,8 @@ class Table(Part):
         text = None if type(described) is dict else row.optional("persona", values.persona)
         if "id" in special:
             user_id = row.get("id", values.identifier)
+            if self.file.type == "csv" and values.fold(user_id) in _SUMS:
+                raise InputError(f"{where}: '{user_id}' looks like a spreadsheet's sum, not a persona. Remove the row.")
         elif described and not self.id_column:
             user_id = digest(row.get("persona", values.persona) or "")[:20]
         else:

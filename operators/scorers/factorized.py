@@ -81,7 +81,7 @@ class Factorized(Scorer, Resources):
         return Curves(sorted({0, *self.answers}) if self.answers else [], self.random_orders, self.seed)
 
     def _gather(self, finish_features: Callable[[Batch], Batch], batch: Batch) -> Gathered:
-        return self._folds.gather(Features(finish_features(batch)), batch.dataset_users, self.max_pairs)
+        return self._folds.gather(Features(finish_features(batch)), batch.users_with_history, self.max_pairs)
 
     def _learn(self, parts: Sequence[Gathered]) -> dict[int, Population] | None:
         """By fold, for those that have enough to learn from. None for a dataset without any past choice."""

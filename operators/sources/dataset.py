@@ -24,6 +24,7 @@ class Dataset:
     question: str = COMPARISON
     conversations: bool = False  # as in Source
     sets_cut_evidence_apart: bool = False
+    users_with_history: int = 0
 
     @property
     def shards(self) -> range:

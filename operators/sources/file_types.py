@@ -29,7 +29,7 @@ _BETWEEN_ROWS = re.compile(r"\s*([\[,\]])\s*")
 
 def raw_rows(file: DataFile, is_wanted: IsWanted) -> RawRows:
     """`is_wanted` knows the columns that will be read: it finds a CSV file's header and spares Parquet's others."""
-    with _opened(file) as stream:
+    with _explained(file), file.open() as stream:
         if file.type == "parquet":
             yield from _parquet_rows(stream, file.name, is_wanted)
         elif file.type == "csv":
@@ -40,16 +40,15 @@ def raw_rows(file: DataFile, is_wanted: IsWanted) -> RawRows:
 
 def json_document(file: DataFile) -> dict[str, Any]:
     """A file that is one JSON object, on any number of lines."""
-    with _opened(file) as stream:
-        value = _parse_json(stream.read().decode("utf-8-sig"), file.name, 1, "Write one object.")
+    with _explained(file):
+        value = _parse_json(file.read().decode("utf-8-sig"), file.name, 1, "Write one object.")
     return _json_object(file.name, value)[1]
 
 
 @contextmanager
-def _opened(file: DataFile) -> Iterator[IO[bytes]]:
+def _explained(file: DataFile) -> Iterator[None]:
     try:
-        with file.open() as stream:
-            yield stream
+        yield
     except UnicodeDecodeError as error:
         nearby = error.object[max(error.start - 30, 0) : error.end + 10]
         raise InputError(f"{file.name} is not UTF-8 text, near {nearby!r}. Save it as UTF-8.") from error

@@ -71,6 +71,7 @@ def prepare(source: Source, directory: Path) -> Dataset:
         question=source.question,
         conversations=source.CONVERSATIONS,
         sets_cut_evidence_apart=source.sets_cut_evidence_apart,
+        users_with_history=maker.users_with_history,
     )
 
 

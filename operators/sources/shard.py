@@ -24,7 +24,7 @@ class ShardMaker:
         self.source = source
         self.segment_columns = [schema.SEGMENT + name for name in segment_names]
         self.training = training
-        self.users = 0
+        self.users = self.users_with_history = 0
         self.fates: Counter[str] = Counter()
         self.origins_matched: set[str] = set()  # those that told us something about a user who has a row
 
@@ -51,6 +51,7 @@ class ShardMaker:
             )
         history = history.sort(*_USER_ORDER, "history_size", "history_id")
         longest = history.select("user_id", "history_id", "history_size").unique("user_id", keep="last")
+        self.users_with_history += longest.height
         users = users.join(profiles.select("user_id", "persona"), "user_id", "left", maintain_order="left")
         users = users.join(longest, "user_id", "left", maintain_order="left")
 

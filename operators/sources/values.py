@@ -12,7 +12,7 @@ from unicodedata import normalize
 import orjson
 
 from forwhom.operators.digest import digest
-from forwhom.operators.sources.limits import MAX_CANDIDATES, MAX_NESTING
+from forwhom.operators.sources.limits import MAX_CANDIDATES, MAX_HISTORY_ENTRIES, MAX_NESTING
 from forwhom.operators.sources.records import Entry, Message
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"} | dict.fromkeys(
@@ -192,6 +192,8 @@ def post(speaker: str | None, content: str) -> Entry:
 
 def history(value: Any) -> list[Entry]:
     value = _decode(value, _SPELLED_LIST)
+    if isinstance(value, list) and len(value) > MAX_HISTORY_ENTRIES:
+        raise BadValue(f"has over {MAX_HISTORY_ENTRIES:,} entries, which is the limit. Keep the latest")
     return [entry(each) for each in (value if isinstance(value, list) else [value]) if not is_blank(each)]
 
 

@@ -23,8 +23,7 @@ class _TextLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignor
 
 def read_document(file: DataFile) -> Row:
     try:
-        with file.open() as stream:
-            document = yaml.load(stream.read(), _TextLoader)
+        document = yaml.load(file.read(), _TextLoader)
     except (yaml.YAMLError, OSError) as error:
         raise InputError(f"{file.name} cannot be read as UTF-8 YAML: {' '.join(str(error).split())}") from error
     if not isinstance(document, dict):

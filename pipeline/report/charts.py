@@ -32,7 +32,7 @@ _MAX_BINS = 32
 @dataclass(frozen=True)
 class Point:
     label: str
-    value: float
+    value: float | None
     low: float | None
     high: float | None
     colour: str
@@ -92,7 +92,8 @@ def intervals(
     for y, point in zip(chart.rows, points, strict=True):
         if point.low is not None and point.high is not None:
             chart.line(scale(point.low), y, scale(point.high), y, point.colour, stroke_width=2.5)
-        chart.add("circle", cx=scale(point.value), cy=y, r=4.5, fill=point.colour, stroke="#fff")
+        if point.value is not None:
+            chart.add("circle", cx=scale(point.value), cy=y, r=4.5, fill=point.colour, stroke="#fff")
     return chart.svg()
 
 

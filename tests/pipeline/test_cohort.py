@@ -70,6 +70,23 @@ def test_a_repeated_record_is_drawn_once(draw):
     assert draw(PEOPLE * 2, size=30).users.equals(draw(size=30).users)
 
 
+def test_records_exported_twice_do_not_swell_their_stratum(draw):
+    twice = PEOPLE + [row for row in PEOPLE if row["region"] == "west"]
+    assert draw(twice, size=50, stratify="region").users.equals(draw(size=50, stratify="region").users)
+
+
+def test_only_folders_within_the_population_are_fields_and_a_sum_is_no_persona(tmp_path):
+    file = tmp_path / "seed=1" / "region=north" / "people.csv"
+    file.parent.mkdir(parents=True)
+    file.write_text("id,age\na,70\n")
+    cohort = forwhom.cohort(tmp_path / "seed=1", tmp_path / "cohort.csv", size=1)
+    assert cohort.users["persona"].item() == "age: 70\nregion: north"
+
+    file.write_text("id,age\na,70\nTotal,70\n")
+    with pytest.raises(forwhom.InputError, match="line 3: 'Total' looks like a spreadsheet's sum"):
+        forwhom.cohort(file, tmp_path / "cohort.csv", size=1)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -82,6 +99,8 @@ def test_a_repeated_record_is_drawn_once(draw):
         ({"fields": ["regin"]}, "Did you mean 'region'"),
         ({"balanced": True}, "needs a field to stratify by"),
         ({"output": "people.jsonl"}, "one of the population's files"),
+        ({"output": "a/../people.jsonl"}, "one of the population's files"),
+        ({"rows": [{"id": 1, "lang": ["en", "fr"]}], "where": {"lang": "en"}}, "'lang' lists several labels"),
         ({"output": "cohort.xlsx"}, "End its name in"),
         ({"rows": [PEOPLE[0], PEOPLE[0] | {"age": 1}], "size": 1}, "line 2: the id 'u0' is also that of a different"),
         ({"rows": [{"id": row, "zip": row} for row in range(1001)], "stratify": "zip"}, "over 1,000 strata"),

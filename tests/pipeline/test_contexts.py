@@ -176,3 +176,12 @@ def test_a_history_that_holds_many_of_its_users_items_is_not_copied_for_each(tmp
     rows = [item(prompt, [*prompts, "harmless"], prompt, user_id="a") for prompt in prompts]
 
     assert set(shown(tmp_path, rows, "history").values()) == {"harmless"}
+
+
+def test_the_same_vote_logged_without_its_earlier_turns_is_hidden(tmp_path):
+    turns = [
+        {"role": role, "content": text} for role, text in [("user", "hi"), ("assistant", "hello"), ("user", "tea?")]
+    ]
+    history = [{"prompt": prompt, "chosen": "yes", "rejected": "no"} for prompt in ("tea?", "gin?")]
+
+    assert shown(tmp_path, [item("a", history, turns)], "history") == {"a": "gin?"}

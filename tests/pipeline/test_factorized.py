@@ -199,3 +199,14 @@ def test_a_config_that_cannot_work_is_refused(tmp_path, entry, contexts, message
     models = {"longest": {"kind": "length"}, "judge": judge, "mine": {"kind": "factorized", **entry}}
     with pytest.raises(InputError, match=message):
         forwhom.check(config(tmp_path, models, pairs(), contexts=contexts))
+
+
+def test_users_without_a_history_take_no_place_in_the_sample(tmp_path):
+    vote = {"a": "long one", "b": "b", "winner": "a", "time": "2024-12-01", "side": "long"}
+    newcomers = [vote | {"id": f"n{user}", "user_id": f"n{user}", "prompt": f"first of {user}"} for user in range(500)]
+    models = BY_LENGTH | {"mine": BY_LENGTH["mine"] | {"max_pairs": 500}}
+
+    results = forwhom.run(job(tmp_path, models, {"few": length_votes(), "many": length_votes() + newcomers}))
+
+    few = scores(results, "few", "history")
+    assert_frame_equal(few, scores(results, "many", "history").join(few, "item_id", "semi", maintain_order="left"))

@@ -1,4 +1,5 @@
 import random
+import shutil
 from pathlib import Path
 
 import polars as pl
@@ -6,6 +7,7 @@ import pytest
 from rich.console import Console
 
 import forwhom
+from forwhom.operators.storage import Folder
 from forwhom.pipeline.summary import summary
 from forwhom.pipeline.tracking.entries import child_entries, parent_entry
 from support.jobs import DRINKS, config, pairs, write_rows
@@ -157,3 +159,20 @@ def test_files_shuffled_and_split_for_ray_data_give_the_same_cohort(tmp_path):
     (folder / "a.csv").write_text("user_id,age\n,1")
     with pytest.raises(forwhom.InputError, match=r"^\S+a.csv, line 2: 'user_id' is blank"):
         forwhom.cohort(folder, tmp_path / "other.parquet", **settings)
+
+
+def test_a_test_or_question_without_any_score_is_still_listed(run, tmp_path):
+    copy = Folder.at(shutil.copytree(run.folder.path, tmp_path / "copy"))
+    lost = run.items.filter((pl.col("segment.ab_test") == "same") | (pl.col("segment.question") == "kettle"))["item_id"]
+    is_lost = pl.col("item_id").is_in(lost.implode())
+    outcomes = run.outcomes.with_columns(
+        status=pl.when(is_lost).then(pl.lit("too_long")).otherwise("status"), value=pl.when(~is_lost).then("value")
+    )
+    copy.remove("outcomes.parquet")
+    copy.write_table("outcomes.parquet", outcomes)
+
+    results = forwhom.report(copy.path, "analysis.max_unscored=0.6")
+
+    assert effects(results, "same") == {None: (None, "no call")}
+    assert results.simulated_answers.filter(question="kettle").select("share", "unscored_rate").row(0) == (None, 1)
+    assert "missing for same, so there is no call" in Path(results.report).read_text()

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-import orjson
-
 from forwhom.operators.digest import digest
 from forwhom.operators.errors import InputError, suggest
 from forwhom.operators.schema import MULTIPLE_CHOICE, OPEN
 from forwhom.operators.sources import values
+from forwhom.operators.sources.file_types import json_document
 from forwhom.operators.sources.locate import DataFile, locate
 from forwhom.operators.sources.records import Entry, Item, Record
 from forwhom.operators.sources.rows import Reader, Row
@@ -101,12 +100,11 @@ class Lamp(Source):
                 f"{questions.name} has no 'output' column, and no answers were found: {error} Name them with "
                 "`outputs`. LaMP publishes none for its test split, so use dev."
             ) from error
+        content = json_document(file)
         try:
-            with file.open() as stream:
-                content = orjson.loads(stream.read().decode("utf-8-sig"))
             listed = values.objects(content["golds"])
-        except (ValueError, LookupError, TypeError, OSError, EOFError) as error:
-            raise InputError(f'{file.name} is not UTF-8 JSON like {{"task": ..., "golds": [...]}}: {error}.') from error
+        except (values.BadValue, KeyError) as error:
+            raise InputError(f'{file.name} is not JSON like {{"task": ..., "golds": [...]}}: {error}.') from error
         if (task := re.search(r"\d", str(content.get("task")))) and int(task[0]) != self.task:
             raise InputError(f"{file.name} is of {content['task']}, and `task` is {self.task}. Make them agree.")
         golds: dict[str, Row] = {}

@@ -74,3 +74,18 @@ def test_accuracy_by_size_worked_by_hand():
     ]
     assert table.select("low", "high", "one_side_accuracy").row(0) == pytest.approx((0.150, 0.850, 4 / 6), abs=1e-3)
     assert table["accuracy"][4] is None
+
+
+def test_users_who_are_all_alike_get_the_interval_of_the_prompts():
+    by_prompt = np.random.default_rng(3).normal(0.1, 0.01, 20)
+    [row] = effects(np.tile(by_prompt, (1, 500, 1))).to_dicts()
+    assert (row["low"], row["high"]) == pytest.approx(stats.ttest_1samp(by_prompt, 0).confidence_interval(), abs=3e-4)
+
+
+def test_scores_are_probabilities_only_if_all_items_are():
+    def graded(*scores):
+        items = pl.DataFrame({"scores": scores, "answer_key": [{"rating": 0.0}] * len(scores)})
+        return METRICS["simulated_effect"].grade(items)["value"].to_list()
+
+    assert graded([0.3, 0.7], [0.3, 0.6], None) == [1, 1, None]
+    assert graded([0.3, 0.7], [0.6, 0.4], None) == pytest.approx([0.4, -0.2, None])

@@ -61,3 +61,13 @@ def test_someone_with_the_same_history_is_no_donor(users, sizes_differ):
 
     assert len(paired) == users
     assert all(kind(user) != kind(donor) for user, donor in paired.items())
+
+
+def test_a_random_donor_shares_a_trait_as_often_as_chance_has_it():
+    traits = {f"u{number}": ("tea", "a long black coffee")[number % 2] for number in range(400)}
+    rows = [{"user_id": user, "user_hash": position(user), "persona": trait} for user, trait in traits.items()]
+
+    paired = assign_donors(pl.LazyFrame(rows, USERS), "persona", at_random=True).select("user_id", "donor_id").rows()
+
+    assert all(user != donor for user, donor in paired)
+    assert 170 < sum(traits[user] == traits[donor] for user, donor in paired) < 230
