@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import cycle
 
 from forwhom.pipeline.report.charts import PAGE_WIDTH
-from forwhom.pipeline.report.svg import BLUE, GRID, INK, MUTED, ORANGE, PURPLE, Canvas, Scale, round_step, text_width
+from forwhom.pipeline.report.svg import BLUE, GRID, INK, MUTED, ORANGE, PURPLE, Canvas, Scale, text_width
 from forwhom.pipeline.report.wording import estimate, number
 
 COLOURS = (BLUE, ORANGE, PURPLE, "#12876f", "#b8285f", "#8c6d0f", "#1595b8", "#5c6b1f")
@@ -39,23 +39,10 @@ class Panel:
     reference: tuple[float, str] | None = None  # a level, such as chance, and its name
 
 
-def line_chart(
-    title: str,
-    lines: Sequence[Line],
-    x_title: str,
-    y_title: str,
-    *,
-    log_x: bool = False,
-    reference: tuple[float, str] | None = None,
-) -> str:
-    """On a log axis, an x of 0 stands one step left of the others."""
-    return line_panels(title, [Panel("", lines, y_title, reference)], x_title, log_x=log_x)
-
-
 def line_panels(
     title: str, panels: Sequence[Panel], x_title: str, *, log_x: bool = False, across: int = 3, same_y: bool = False
 ) -> str:
-    """Small charts side by side, under one legend."""
+    """Small charts side by side, under one legend. On a log axis, an x of 0 stands one step left of the others."""
     lines = {line.name: line for panel in panels for line in panel.lines}
     spare = cycle(COLOURS)
     colours = {name: line.colour or next(spare) for name, line in lines.items()}
@@ -73,9 +60,9 @@ def line_panels(
     return chart.svg()
 
 
-def scatter(title: str, panels: Sequence[Panel], x_title: str, *, across: int = 2) -> str:
+def scatter(title: str, panels: Sequence[Panel], x_title: str) -> str:
     """The dots of each panel's lines, unjoined and labelled."""
-    chart, boxes = _grid(title, panels, across, 0)
+    chart, boxes = _grid(title, panels, across=2, top=0)
     for panel, box in zip(panels, boxes, strict=True):
         plot = _Plot(chart, box, panel, x_title, False, _heights([panel]), discrete=False)
         for line, colour in zip(panel.lines, cycle(COLOURS)):
@@ -147,10 +134,9 @@ class _Plot:
             if (x := self._x(tick)) - last >= 34:
                 chart.line(x, top, x, bottom, GRID)
                 chart.text(last := x, bottom + 12, _short(tick), "middle", fill=MUTED, font_size=11)
-        step = round_step((self._y.high - self._y.low) / 8)
-        for index in range(math.ceil(self._y.low / step), math.floor(self._y.high / step) + 1):
-            chart.line(left, self._y(step * index), right, self._y(step * index), GRID)
-            chart.text(left - 6, self._y(step * index), _short(step * index), "end", fill=MUTED, font_size=11)
+        for tick in self._y.round_values((self._y.high - self._y.low) / 8):
+            chart.line(left, self._y(tick), right, self._y(tick), GRID)
+            chart.text(left - 6, self._y(tick), _short(tick), "end", fill=MUTED, font_size=11)
         chart.text(self._middle, bottom + 30, x_title, "middle", fill=MUTED, font_size=11.5)
         x, y = left - 56, (top + bottom) / 2
         turn = f"rotate(-90 {x:.0f} {y:.0f})"

@@ -45,7 +45,10 @@ class Scale:
 
     @property
     def ticks(self) -> list[float]:
-        step = round_step((self.high - self.low) * 48 / (self.right - self.left))
+        return self.round_values((self.high - self.low) * 48 / (self.right - self.left))
+
+    def round_values(self, least_step: float) -> list[float]:
+        step = round_step(least_step)
         return [step * index for index in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
 
 
