@@ -86,9 +86,12 @@ class Board:
         return bool(self.models) and all(self.cells[name]["items"] == self.cells[name]["users"] for name in self.models)
 
     @property
+    def has_user_means(self) -> bool:
+        return self.data.has_users and any(self.cells[name]["user_mean"] is not None for name in self.models)
+
+    @property
     def tells_users_apart(self) -> bool:
-        per_user = any(self.cells[name]["user_mean"] is not None for name in self.models)
-        return per_user and self.data.has_users and not self.one_item_each
+        return self.has_user_means and not self.one_item_each
 
     @cached_property
     def length_baseline(self) -> float | None:

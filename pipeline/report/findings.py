@@ -44,6 +44,10 @@ def data_needed(contrast: Row) -> str:
     return listed([counted(count, noun) for count, noun in needs if count])
 
 
+def _difference(contrast: Row) -> str:
+    return estimate(contrast["difference"], contrast["low"], contrast["high"], "+")
+
+
 def _leader(board: Board) -> str:
     where = f"on {board.dataset}" + (
         f" with context {board.shown_context}" if len(board.results.manifest.contexts) > 1 else ""
@@ -101,7 +105,7 @@ def _personalization(board: Board) -> str | None:
         f"{board.results.analysis.margin:g}",
     }
     claim = claims.get(first["verdict"], f"It is unclear whether {claims[BETTER]}")
-    sentence = f"{claim}: {estimate(first['difference'], first['low'], first['high'], '+')}."
+    sentence = f"{claim}: {_difference(first)}."
     if len(contrasts) == 1:
         return sentence
     gainers = [row["model_a"] for row in contrasts if _gains_on_average(board, row)]
@@ -119,10 +123,7 @@ def _against_no_context(board: Board) -> str | None:
         return None
     first, others = harmed[0], [row["model_a"] for row in harmed[1:]]
     effect = "serves users worse" if first["verdict"] == WORSE else "serves some users worse, and some better,"
-    sentence = (
-        f"{first['model_a']} {effect} with {context} than with no context: "
-        f"{estimate(first['difference'], first['low'], first['high'], '+')}."
-    )
+    sentence = f"{first['model_a']} {effect} with {context} than with no context: {_difference(first)}."
     return f"{sentence} Some or all users also lose by it with {listed(others)}." if others else sentence
 
 
@@ -143,10 +144,7 @@ def _switch(board: Board) -> str | None:
         SPLIT: f"helps some users and hurts others{by}",
         EQUIVALENT: f"changes the average by less than {board.results.analysis.margin:g}",
     }.get(contrast["verdict"], "has an unclear effect")
-    sentences = [
-        f"Switching from {contrast['model_b']} to {contrast['model_a']} {effect}: "
-        f"{estimate(contrast['difference'], contrast['low'], contrast['high'], '+')}."
-    ]
+    sentences = [f"Switching from {contrast['model_b']} to {contrast['model_a']} {effect}: {_difference(contrast)}."]
     if needed := data_needed(contrast):
         sentences.append(f"About {needed} would settle it.")
     if board.tells_users_apart:

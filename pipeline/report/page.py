@@ -36,8 +36,6 @@ _templates.globals |= {
     "shown_context": shown_context,
     "named_users": named_users,
     "segment_name": segment_name,
-}
-_templates.globals |= {
     "max_listed": MAX_LISTED,
     "max_contrasts": figures.MAX_CONTRASTS,
     "max_segments": figures.MAX_SEGMENTS,
@@ -98,11 +96,8 @@ class Report:
         self._systems = {
             name: figure for name in results.manifest.datasets if (figure := figures.systems(results, name))
         }
-        per_user = primary.data.has_users and any(
-            primary.cells[name]["user_mean"] is not None for name in primary.models
-        )
         self._sections = [section for make in SECTIONS if (section := make(results))]
-        self._drill_down = DrillDown(primary) if per_user and not primary.is_simulated else None
+        self._drill_down = DrillDown(primary) if primary.has_user_means and not primary.is_simulated else None
 
     @property
     def figures(self) -> dict[str, str]:

@@ -29,6 +29,11 @@ _TRAINING = {
 }
 
 
+def _final_gold(results: Results, probe: str, context: str) -> pl.DataFrame:
+    curves = results.probe_curves.filter(probe=probe, context=context, measure=GOLD)
+    return curves.filter(pl.col("step") == pl.max("step"))
+
+
 def _around(grade: str) -> dict[str, pl.Expr]:
     """The interval of the gain over the first step, which the models share, set around the grade."""
     return {side: pl.col(grade) + pl.col(f"gain_{side}") - pl.col("gain") for side in ("low", "high")}
@@ -47,7 +52,7 @@ class Probed:
         self.results, self.probe, self.context = results, probe, context
         self.title = f"{NAMES[probe]} · {shown_context(results.manifest, context)}"
         self._curves = results.probe_curves.filter(probe=probe)
-        own = self._curves.filter(context=context, measure=GOLD).filter(pl.col("step") == pl.max("step"))
+        own = _final_gold(results, probe, context)
         verdicts = results.probe_verdicts.filter(probe=probe, context=context).drop("users", "items", "seeds")
         last = own.drop("step").join(verdicts, on="model").sort("user_mean", "model", descending=[True, False])
         self.rows = last.to_dicts()
@@ -192,8 +197,7 @@ def _scatter(results: Results, predictions: Sequence[Row]) -> str | None:
     panels = []
     for row in [row for row in predictions if row["spearman"]["value"] is not None][:6]:
         own = {name: row[name] for name in ("probe", "probe_context", "dataset", "context")}
-        curves = results.probe_curves.filter(probe=row["probe"], context=row["probe_context"], measure=GOLD)
-        last = curves.filter(pl.col("step") == pl.max("step"))
+        last = _final_gold(results, row["probe"], row["probe_context"])
         points = results.prediction_points.filter(**own).join(last, on="model", maintain_order="left")
         dots = [
             Dot(*point) for point in points.with_columns(**_around(GOLD))["score", GOLD, "low", "high", "model"].rows()
@@ -214,8 +218,7 @@ def sentences(results: Results) -> Iterator[str]:
         if verdicts.is_empty():
             continue
         context = min(verdicts["context"], key=order.index)
-        curves = results.probe_curves.filter(probe=probe, context=context, measure=GOLD)
-        best = curves.filter(pl.col("step") == pl.max("step")).sort("gain", "model").row(-1, named=True)
+        best = _final_gold(results, probe, context).sort("gain", "model").row(-1, named=True)
         start = "a random pick" if probe == BEST_OF_N else "the untrained policy"
         gain = estimate(best["gain"], best["gain_low"], best["gain_high"], "+")
         found = [
