@@ -21,7 +21,7 @@ from forwhom.operators.rounds import Batch
 from forwhom.operators.schema import SEGMENT
 from forwhom.operators.sources import Source, prepare
 from forwhom.operators.storage import Folder
-from forwhom.pipeline.build_folder import WORK, Build, check_replaceable, read_rows, replace_build
+from forwhom.pipeline.build_folder import Build, check_replaceable, read_rows, replace_build
 from forwhom.pipeline.cache import Cache
 from forwhom.pipeline.cluster import Cluster
 from forwhom.pipeline.config import RayConfig
@@ -30,6 +30,7 @@ from forwhom.pipeline.scheduler import Scheduler
 from forwhom.pipeline.settings import ConfigSource, chosen, read_settings, typed
 from forwhom.pipeline.shards import Shard
 from forwhom.pipeline.work import Work
+from forwhom.pipeline.workspace import WORK
 
 NAME = "The build"
 

@@ -14,7 +14,7 @@ from pyarrow import fs
 from forwhom.operators.errors import InputError
 from forwhom.operators.storage import Folder
 
-RECORD, CARD, WORK = "build.json", "card.md", ".forwhom-work"
+RECORD, CARD = "build.json", "card.md"
 
 
 @dataclass(frozen=True)

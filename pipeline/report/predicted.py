@@ -3,6 +3,7 @@
 import polars as pl
 
 from forwhom.operators.analysis.simulated_tables import A_WINS, B_WINS, NO_CALL
+from forwhom.operators.analysis.tables import BETTER, WORSE
 from forwhom.operators.metrics.simulated import EFFECT
 from forwhom.pipeline.report.board import Board, Row
 from forwhom.pipeline.report.wording import counted, estimate, listed, percent, shortened
@@ -91,7 +92,7 @@ def _against_control(board: Board, table: pl.DataFrame) -> str | None:
         len(segments.filter(pl.col("call") != NO_CALL, context=context)) for context in (board.context, control)
     )
     moved = len(
-        paired.filter(pl.col("call").is_in(["better", "worse"]), pl.col("field").is_in(segments["field"].implode()))
+        paired.filter(pl.col("call").is_in([BETTER, WORSE]), pl.col("field").is_in(segments["field"].implode()))
     )
     return (
         f"Segments get {counted(own, 'call')} with each user's own {board.context}, and {swapped:,} with another "

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from forwhom.operators.analysis.simulated_tables import A_WINS, B_WINS, NO_CALL
-from forwhom.operators.metrics.simulated import EFFECT, is_simulated
+from forwhom.operators.metrics.simulated import EFFECT
+from forwhom.operators.scorers.judge import ORDER_FLIP
 from forwhom.pipeline.report import charts
 from forwhom.pipeline.report.board import Board, Row, boards
 from forwhom.pipeline.report.charts import Point
@@ -38,7 +39,7 @@ class Simulation:
 
 
 def section(results: Results) -> Section | None:
-    first_boards = {board.dataset: board for board in reversed(boards(results)) if is_simulated(board.metric)}
+    first_boards = {board.dataset: board for board in reversed(boards(results)) if board.is_simulated}
     found = [
         _simulation(board, model)
         for board in reversed(first_boards.values())
@@ -67,7 +68,7 @@ def _simulation(board: Board, model: str) -> Simulation:
         others = table.filter(IS_WHOLE, pl.col("context") != board.context, model=model)
         figures = [(rows["question"][0], _answers(rows, others)) for rows in units[:MAX_UNITS]]
     cell = {"dataset": board.dataset, "model": model, "context": board.context}
-    order_flip = next(iter(board.results.metrics.filter(metric="order_flip", **cell)["item_mean"]), None)
+    order_flip = next(iter(board.results.metrics.filter(metric=ORDER_FLIP, **cell)["item_mean"]), None)
     accuracy = board.results.simulated_accuracy.filter(dataset=board.dataset)
     baselines = accuracy.filter((pl.col("model") == model) != (pl.col("context") == board.context), by="all")
     accuracy = pl.concat([accuracy.filter(**cell), baselines])
