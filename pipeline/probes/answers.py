@@ -34,7 +34,7 @@ def save_answers(plan: ProbePlan, with_pools: bool, runs: Sequence[Run], cache: 
     items = plan.users.items(shard)
     parts = [_pools(plan, items, cache, shard).with_columns(probe=pl.lit(BEST_OF_N))] if with_pools else []
     for run in runs:
-        cell = {"probe": PPO, "model": run.model, "context": run.view, "seed": run.training.seed}
+        cell = {"probe": PPO, **run.cell}
         parts.append(run.training.answers().with_columns(**{name: pl.lit(value) for name, value in cell.items()}))
     ids = items.select("item_id", "user_id", "prompt_id")
     texts = pl.when(IS_OK).then("texts").otherwise(pl.concat_list(pl.lit(None, pl.String)))

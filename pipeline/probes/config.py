@@ -89,13 +89,7 @@ def _probe(
     probe = typed(kind, values, where)
     if probe.rewards is None:
         probe.rewards = [name for name, scorer in models.items() if scorer.scores_alone]
-    # An entry with a pattern stands for all the checkpoints that it found.
-    found = (
-        [one for one in models if one.startswith(f"{name}/")] if name not in models else [] for name in probe.rewards
-    )
-    probe.rewards = list(
-        dict.fromkeys(one for name, own in zip(probe.rewards, found, strict=True) for one in own or [name])
-    )
+    probe.rewards = list(dict.fromkeys(one for name in probe.rewards for one in _expanded(name, models)))
     told = usual_contexts if probe.contexts is None else probe.contexts
     probe.contexts = list(dict.fromkeys(View.named(name).name for name in told))
     for key, names, valid in [("rewards", probe.rewards, models), ("contexts", probe.contexts, contexts)]:
@@ -106,6 +100,13 @@ def _probe(
     for name in (name for name in probe.rewards if not models[name].scores_alone):
         raise InputError(f"{where}.rewards has '{name}', which {_NEEDS_RIVALS}")
     return probe
+
+
+def _expanded(name: str, models: Collection[str]) -> list[str]:
+    """An entry with a pattern stands for all the checkpoints that it found."""
+    if name in models:
+        return [name]
+    return [one for one in models if one.startswith(f"{name}/")] or [name]
 
 
 def _gold(

@@ -111,12 +111,7 @@ class ProbeStage:
     def _keep_trainings(self, runs: Sequence[Run], tables: Folder) -> None:
         parts = []
         for run in runs:
-            cell = {
-                "dataset": self.settings.dataset,
-                "model": run.model,
-                "context": run.view,
-                "seed": run.training.seed,
-            }
+            cell = {"dataset": self.settings.dataset, **run.cell}
             parts.append(run.training.figures().with_columns(**{name: pl.lit(value) for name, value in cell.items()}))
             if run.training.folder.path.startswith(f"{self.cache.lasting.path}/"):
                 self.record.policies.append({**cell, "folder": str(run.training.folder / MODEL)})

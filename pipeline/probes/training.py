@@ -71,6 +71,10 @@ class Run:
     def view(self) -> str:
         return self.feed.reward_view
 
+    @property
+    def cell(self) -> dict[str, str | int]:
+        return {"model": self.model, "context": self.view, "seed": self.training.seed}
+
 
 def plan_runs(
     plan: ProbePlan, reward: Work, scorer: Scorer, shards: Sequence[Shard], cache: Cache, cluster: Cluster
