@@ -16,6 +16,7 @@ from forwhom.operators.analysis.multiplicity import q_values
 from forwhom.operators.analysis.results import Results
 from forwhom.operators.analysis.roster import Roster
 from forwhom.operators.analysis.simulated_tables import A_WINS, B_WINS, NO_CALL
+from forwhom.operators.analysis.wilson import wilson_interval
 from forwhom.operators.metrics.simulated import ANSWER, EFFECT, QUESTION, SHARES, TEST, is_simulated
 from forwhom.operators.schema import CELL, SEGMENT
 
@@ -109,8 +110,6 @@ def accuracy_by_size(tests: pl.DataFrame) -> Iterator[dict[str, Any]]:
 
 
 def _accuracy(tests: pl.DataFrame) -> dict[str, Any]:
-    from scipy.stats import binomtest  # slow to load, and few runs have real outcomes
-
     real = pl.col("real_effect")
     agrees, is_called = pl.col("effect") * real > 0, pl.col("call") != NO_CALL
     row = tests.select(
@@ -122,7 +121,7 @@ def _accuracy(tests: pl.DataFrame) -> dict[str, Any]:
     ).row(0, named=True)
     if row["calls"]:
         row["accuracy"] = row["right"] / row["calls"]
-        row["low"], row["high"] = binomtest(row["right"], row["calls"]).proportion_ci(1 - ALPHA, "wilson")
+        row["low"], row["high"] = wilson_interval(row["right"], row["calls"], ALPHA)
     return row
 
 

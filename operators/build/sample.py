@@ -11,6 +11,7 @@ import polars as pl
 
 from forwhom.operators import prompts, status
 from forwhom.operators.analysis.agreement import cohen_kappa
+from forwhom.operators.analysis.wilson import wilson_interval
 from forwhom.operators.build.builder import Row
 from forwhom.operators.digest import digest
 from forwhom.operators.errors import InputError
@@ -19,7 +20,6 @@ from forwhom.operators.sources.rows import Reader
 
 FILE = "sample.csv"
 ASKED = {"a_is_good": ("yes", "no"), "b_is_good": ("yes", "no"), "better_fit": ("a", "b", "neither")}
-Z = 1.959964
 
 AGREEMENT = pl.Schema(
     {
@@ -109,6 +109,5 @@ def share(total: float, count: int) -> dict[str, Any]:
     """With Wilson's 95% interval."""
     if not count:
         return dict.fromkeys(("mean", "low", "high"))
-    half = Z * np.sqrt(total * (count - total) / count + Z**2 / 4)
-    low, high = (float((total + Z**2 / 2 + sign * half) / (count + Z**2)) for sign in (-1, 1))
-    return {"mean": float(total / count), "low": max(0.0, low), "high": min(1.0, high)}
+    low, high = wilson_interval(total, count)
+    return {"mean": float(total / count), "low": low, "high": high}
