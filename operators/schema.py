@@ -7,6 +7,12 @@ SEGMENT = "segment."
 
 MESSAGES = pl.List(pl.Struct({"role": pl.String(), "content": pl.String()}))
 
+# The texts of a `prompt` column of MESSAGES.
+USER_TURNS = pl.col("prompt").list.eval(
+    pl.element().filter(pl.element().struct.field("role") == "user").struct.field("content")
+)
+LAST_TURN = pl.col("prompt").list.last().struct.field("content")
+
 # A post or turn has only `text` and perhaps `role`. In past feedback `text` is the prompt, and either
 # `chosen` and `rejected` or `response` and `rating` are set. A question that the user answered has `text` and
 # `response`, and no `rating`.

@@ -14,13 +14,11 @@ from forwhom.operators.contexts.context import Context
 from forwhom.operators.contexts.leaks import History, hidden_entries
 from forwhom.operators.digest import digest
 from forwhom.operators.rounds import NO_PROFILE, PROFILES, Batch
+from forwhom.operators.schema import LAST_TURN, USER_TURNS
 
 Entry = Mapping[str, Any]
 
 MISSING = {"persona": status.NO_PERSONA, "history": status.NO_HISTORY}
-_USER_TURNS = pl.element().filter(pl.element().struct.field("role") == "user").struct.field("content")
-OPENING = pl.col("prompt").list.eval(_USER_TURNS).list.first()
-_LAST = pl.col("prompt").list.last().struct.field("content")
 
 
 class ProfileTable:
@@ -63,7 +61,8 @@ def open_batch(
     user_ids = rows["user_id"].to_list()
 
     def visible(history_ids: list[str | None]) -> list[tuple[History, frozenset[int]]]:
-        items = zip(user_ids, history_ids, rows.select("thread", OPENING, _LAST, "candidates").iter_rows(), strict=True)
+        asked = rows.select("thread", USER_TURNS.list.first(), LAST_TURN, "candidates")
+        items = zip(user_ids, history_ids, asked.iter_rows(), strict=True)
         uses = [(user_id, by_id[history_id], by_id[history_id].leaks(*item)) for user_id, history_id, item in items]
         return [(history, hidden) for (_, history, _), hidden in zip(uses, hidden_entries(uses), strict=True)]
 

@@ -18,11 +18,11 @@ from forwhom.operators.engines.embeddings import EmbeddingSpec
 from forwhom.operators.engines.request import Resources
 from forwhom.operators.errors import InputError
 from forwhom.operators.rounds import IS_OK, NO_PROFILE, Batch, Round, Steps
+from forwhom.operators.schema import LAST_TURN
 
 # Given a history's texts, a function from a query to each text's relevance.
 Index = Callable[[Sequence[str]], Callable[[str], np.ndarray]]
 
-QUERY = pl.col("prompt").list.last().struct.field("content")
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han: each character stands as a word
 WORD = re.compile(f"[{UNSPACED}]|[^\\W{UNSPACED}]+")
 
@@ -50,7 +50,7 @@ class Retrieved(History, Resources):
 
     def _best(self, batch: Batch, index: Index) -> Iterator[tuple[str, dict[str, Any], np.ndarray]]:
         """Each case's id, its profile, and the places of its best entries."""
-        asked = batch.cases.filter(IS_OK).group_by("profile_id").agg("item_id", query=QUERY)
+        asked = batch.cases.filter(IS_OK).group_by("profile_id").agg("item_id", query=LAST_TURN)
         for profile in asked.join(batch.profiles, on="profile_id").collect().iter_rows(named=True, buffer_size=1):
             history = profile["history"]
             relevance = index([entry["text"] for entry in history])
@@ -94,4 +94,4 @@ def _ask_for_embeddings(batch: Batch) -> pl.LazyFrame:
     cases = batch.cases.filter(IS_OK)
     shown = cases.select("user_hash", "profile_id").unique().join(batch.profiles, on="profile_id").explode("history")
     entries = shown.select("user_hash", text=pl.col("history").struct.field("text"))
-    return embedding_requests(pl.concat([cases.select("user_hash", text=QUERY), entries]))
+    return embedding_requests(pl.concat([cases.select("user_hash", text=LAST_TURN), entries]))

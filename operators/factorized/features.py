@@ -15,7 +15,7 @@ from forwhom.operators.engines.request import EngineSpec
 from forwhom.operators.errors import InputError
 from forwhom.operators.factorized.posterior import Floats
 from forwhom.operators.rounds import CASE_COLUMNS, IS_OK, NO_PROFILE, Batch, Round, Steps
-from forwhom.operators.schema import COMPARISON, MESSAGES
+from forwhom.operators.schema import COMPARISON, LAST_TURN, MESSAGES
 from forwhom.operators.sources.intake import identify
 from forwhom.operators.sources.records import Item
 
@@ -40,8 +40,7 @@ def feature_steps(bases: Sequence[Steps], embeddings: EngineSpec | None, with_pr
         steps = steps.then(base).then(Steps(finish=partial(_keep_scores, f"base {number}")))
     if embeddings is None:
         return steps
-    prompt = pl.col("prompt").list.last().struct.field("content")
-    text = pl.concat_str(prompt, "candidates", separator="\n\n") if with_prompt else pl.col("candidates")
+    text = pl.concat_str(LAST_TURN, "candidates", separator="\n\n") if with_prompt else pl.col("candidates")
     return steps.then(Steps([Round(embeddings, partial(_ask_embeddings, text), partial(_keep_embeddings, text))]))
 
 

@@ -9,11 +9,10 @@ import polars as pl
 from forwhom.operators.digest import position
 from forwhom.operators.factorized.features import Features, prompt_hashes
 from forwhom.operators.factorized.population import Choices
+from forwhom.operators.schema import USER_TURNS
 
 MIN_USERS = 3  # with fewer there is no population to speak of
 PAIRS_PER_USER = 20  # where the limit on pairs is tight, users are sampled so that each may keep this many
-
-_USER_TURNS = pl.element().filter(pl.element().struct.field("role") == "user").struct.field("content")
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Folds:
         pairs = sampled.join(features.choices.filter(pl.col("problem").is_null()), on="profile_id").unique(key)
         pairs = pairs.sort(key).filter(pl.int_range(pl.len()).over("draw") < max_pairs // users)
         choices = Choices(pairs["draw"].to_numpy(), pairs["prompt_hash"].to_numpy(), features.differences(pairs))
-        turns = items.select("fold", turn=pl.col("prompt").list.eval(_USER_TURNS)).explode("turn").drop_nulls().unique()
+        turns = items.select("fold", turn=USER_TURNS).explode("turn").drop_nulls().unique()
         tested = turns.select("fold", prompt=prompt_hashes(turns["turn"]))
         return Gathered(choices, tested, not features.choices.is_empty())
 

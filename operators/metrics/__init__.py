@@ -10,6 +10,7 @@ from forwhom.operators.metrics.accuracy import Accuracy, StrictAccuracy
 from forwhom.operators.metrics.auc import Auc
 from forwhom.operators.metrics.metric import Measured, Metric
 from forwhom.operators.metrics.rewardbench import RewardBench2Score, RewardBenchScore
+from forwhom.operators.rounds import IS_OK
 from forwhom.operators.schema import CELL, OUTCOMES
 
 METRICS: dict[str, Metric] = {
@@ -47,7 +48,7 @@ def as_outcomes(rows: pl.DataFrame, cell: Mapping[str, str]) -> pl.DataFrame:
     outcomes = given.with_columns(
         (pl.col(name) if name in given else pl.lit(None)).cast(kind).alias(name) for name, kind in OUTCOMES.items()
     ).select(*OUTCOMES)
-    return outcomes.with_columns(pl.when(pl.col("status") == status.OK).then(pl.col("value", "prediction")))
+    return outcomes.with_columns(pl.when(IS_OK).then(pl.col("value", "prediction")))
 
 
 def _scored_items(scores: pl.DataFrame, items: pl.DataFrame) -> pl.DataFrame:
@@ -58,7 +59,7 @@ def _scored_items(scores: pl.DataFrame, items: pl.DataFrame) -> pl.DataFrame:
         .agg(
             "candidate",
             scores="score",
-            problem=pl.col("status").filter(pl.col("status") != status.OK).first(),
+            problem=pl.col("status").filter(~IS_OK).first(),
             is_finite=pl.col("score").is_finite().fill_null(False).all(),
         )
     )
@@ -73,6 +74,6 @@ def _scored_items(scores: pl.DataFrame, items: pl.DataFrame) -> pl.DataFrame:
     return (
         items.join(by_item, "item_id", "left", maintain_order="left")
         .with_columns(status=pl.coalesce("problem", verdict))
-        .with_columns(scores=pl.when(pl.col("status") == status.OK).then("scores"))
+        .with_columns(scores=pl.when(IS_OK).then("scores"))
         .drop("candidate", "problem", "is_finite")
     )

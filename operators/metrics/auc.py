@@ -7,6 +7,7 @@ import polars as pl
 
 from forwhom.operators import status
 from forwhom.operators.metrics.metric import Metric
+from forwhom.operators.rounds import IS_OK
 
 _PAIRS, _AGREED = pl.col("pairs"), pl.col("agreed")
 
@@ -20,11 +21,10 @@ class Auc(Metric):
         rated = scored.with_columns(
             prediction=pl.col("scores").list.first(), target=pl.col("answer_key").struct.field("rating")
         )
-        is_ok = pl.col("status") == status.OK
-        graded = _count_pairs(rated.filter(is_ok)).with_columns(
+        graded = _count_pairs(rated.filter(IS_OK)).with_columns(
             value=_AGREED / _PAIRS, status=pl.when(_PAIRS > 0).then("status").otherwise(pl.lit(status.NO_COMPARISON))
         )
-        return pl.concat([graded.drop("pairs", "agreed"), rated.filter(~is_ok)], how="diagonal")
+        return pl.concat([graded.drop("pairs", "agreed"), rated.filter(~IS_OK)], how="diagonal")
 
     def pseudo_values(self, outcomes: pl.DataFrame) -> pl.DataFrame:
         """Each item's influence on its user's AUC, added to that AUC. These can lie outside [0, 1].

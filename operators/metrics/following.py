@@ -6,6 +6,7 @@ import polars as pl
 
 from forwhom.operators import status
 from forwhom.operators.metrics.metric import Measured, Metric
+from forwhom.operators.rounds import IS_OK
 
 # The metrics of each kind of question, with the headline first.
 TRUE_OR_FALSE = ("true_false", "both_right", "yes_rate")
@@ -38,7 +39,7 @@ def with_evidence(outcomes: pl.DataFrame, kept: pl.DataFrame, metrics: tuple[str
     """One cell's outcomes, given item_id and `kept` for the items of which that is known."""
     known = outcomes.join(kept, on="item_id", how="left", maintain_order="left")
     is_graded = pl.col("metric").is_in(metrics) & pl.col("step").is_null()
-    is_cut = is_graded & (pl.col("status") == status.OK) & pl.col("kept").eq_missing(False)
+    is_cut = is_graded & IS_OK & pl.col("kept").eq_missing(False)
     headline = known.filter(is_graded, pl.col("kept").is_not_null(), metric=metrics[0])
     survival = headline.with_columns(
         metric=pl.lit(EVIDENCE_KEPT), value=pl.col("kept").cast(pl.Float64), status=pl.lit(status.OK)

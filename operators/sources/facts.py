@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from forwhom.operators.schema import ITEM_FACTS, SEGMENT
+from forwhom.operators.schema import ITEM_FACTS, LAST_TURN, SEGMENT
 
 TEXT_KEPT = 300  # characters
 
@@ -15,6 +15,6 @@ def item_facts(items: pl.DataFrame, dataset: str) -> pl.DataFrame:
         key.field("order", "correct"),
         dataset=pl.lit(dataset),
         lengths=candidates.eval(pl.element().str.len_chars()),
-        prompt=pl.col("prompt").list.last().struct.field("content").str.head(TEXT_KEPT),
+        prompt=LAST_TURN.str.head(TEXT_KEPT),
         candidates=candidates.eval(pl.element().str.head(TEXT_KEPT)),
     ).select(*ITEM_FACTS, pl.selectors.starts_with(SEGMENT))
