@@ -55,6 +55,11 @@ def probabilities(reply: Reply) -> list[Sequence[float]]:
     return [values[start : start + labels] for start in range(0, len(values), labels or 1)]
 
 
+def text_of(reply: Reply) -> str:
+    """For a question with one ending: what the model wrote."""
+    return "".join(reply.texts or ())
+
+
 def was_cut_off(reply: Reply) -> bool:
     """For a question without labels: whether some text ran out of new tokens."""
     return not all(reply.values or ())

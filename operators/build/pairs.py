@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeVar
 import polars as pl
 
 from forwhom.operators import prompts, status
-from forwhom.operators.asking import Case, Question, case_round, probabilities, was_cut_off
+from forwhom.operators.asking import Case, Question, case_round, probabilities, text_of, was_cut_off
 from forwhom.operators.build import pairs_card, pairs_files
 from forwhom.operators.build.builder import Builder, Built, Conclusion, Row
 from forwhom.operators.contexts import Context
@@ -91,7 +91,7 @@ class PairsBuilder(Builder):
         key = case["answer_key"]
         if key["rubric"]:
             return {"rubric": key["rubric"], "aspects_from": "rubric"}
-        if not (aspects := prompts.listed("".join(replies[0].texts or ()), self.aspects)):
+        if not (aspects := prompts.listed(text_of(replies[0]), self.aspects)):
             return {"status": "no_aspects"}
         rubric = [{"aspect": aspect, "evidence": None, "reason": None} for aspect in aspects]
         return {"rubric": rubric, "aspects_from": "narrative" if key["narrative"] else "history"}

@@ -10,7 +10,7 @@ import orjson
 import polars as pl
 
 from forwhom.operators import prompts, status
-from forwhom.operators.asking import Case, Question, case_round, probabilities
+from forwhom.operators.asking import Case, Question, case_round, probabilities, text_of
 from forwhom.operators.build import giveaways, suite_card, suite_files
 from forwhom.operators.build.builder import Builder, Built, Conclusion, Row
 from forwhom.operators.build.suite_files import OUTDATED, REPLY, Wanted, part_of, slot_of, texts_of, under_test
@@ -139,7 +139,7 @@ class SuiteBuilder(Builder):
 
 def _use_texts(number: int, case: Case, replies: Sequence[Reply]) -> dict[str, Any]:
     names = ROUNDS[part_of(case)][number]
-    new = {name: "".join(reply.texts or ()).strip() for name, reply in zip(names, replies, strict=True)}
+    new = {name: text_of(reply).strip() for name, reply in zip(names, replies, strict=True)}
     texts: dict[str, Any] = texts_of(case) | new
     problems = {"empty_text": not all(new.values())}
     for name in [name for name in (*IMPLICIT, "question") if name in new]:

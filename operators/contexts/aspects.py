@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from forwhom.operators import prompts, status
-from forwhom.operators.asking import Case, Question, case_round
+from forwhom.operators.asking import Case, Question, case_round, text_of
 from forwhom.operators.contexts.context import Context, History
 from forwhom.operators.contexts.profiles import ProfileTable
 from forwhom.operators.contexts.retrieved import Retrieved
@@ -62,7 +62,7 @@ class Planner(History, LanguageModel):
         [reply] = replies
         if reply.dropped >= case["history_size"]:  # a plan from no history is not this user's
             return {"status": status.TOO_LONG}
-        aspects = prompts.listed("".join(reply.texts or ()), self.aspects)
+        aspects = prompts.listed(text_of(reply), self.aspects)
         return {"aspects": aspects} if aspects else {"status": status.UNPARSED}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from forwhom.operators import prompts, status
-from forwhom.operators.asking import Case, Question, case_round
+from forwhom.operators.asking import Case, Question, case_round, text_of
 from forwhom.operators.contexts.aspects import count_history
 from forwhom.operators.contexts.context import History
 from forwhom.operators.contexts.profiles import ProfileTable
@@ -48,7 +48,7 @@ def _use(case: Case, replies: Sequence[Reply]) -> dict[str, Any]:
     [reply] = replies
     if reply.dropped >= case["history_size"]:  # a summary of no history is not this user's
         return {"status": status.TOO_LONG}
-    summary = "".join(reply.texts or ()).strip()
+    summary = text_of(reply).strip()
     return {SUMMARY: summary, "left_out": float(reply.dropped)} if summary else {"status": status.UNPARSED}
 
 

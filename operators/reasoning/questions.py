@@ -9,7 +9,7 @@ from string import ascii_uppercase
 import numpy as np
 
 from forwhom.operators import prompts, status
-from forwhom.operators.asking import Question, was_cut_off
+from forwhom.operators.asking import Question, text_of, was_cut_off
 from forwhom.operators.engines.request import Reply, Task
 from forwhom.operators.reasoning import examples
 from forwhom.operators.reasoning.memory import Interaction, Memory, Query, Study, Subject, cut
@@ -146,7 +146,7 @@ def _take_path(interaction: Interaction, reply: Reply) -> None:
 
 
 def _text(reply: Reply) -> str:
-    return "".join(reply.texts or ()).strip() if reply.status == status.OK else ""
+    return text_of(reply).strip() if reply.status == status.OK else ""
 
 
 def _listed(reply: Reply, most: int) -> list[str]:
