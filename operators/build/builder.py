@@ -1,14 +1,16 @@
 """What every kind of `forwhom build` has."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 import polars as pl
 import yaml
 
+from forwhom.operators import status
 from forwhom.operators.contexts import Context
 from forwhom.operators.rounds import Batch, Steps
+from forwhom.operators.schema import SEGMENT
 from forwhom.operators.sources import Dataset, Source
 
 Row = dict[str, Any]
@@ -29,6 +31,20 @@ class Built:
 class Conclusion:
     facts: dict[str, Any]  # for build.json and the API
     files: dict[str, str]  # by name; `card.md` is printed too
+
+
+def settings_of(given: Any) -> dict[str, Any]:
+    """A dataclass's fields, to make another kind from. `asdict` would flatten those that are dataclasses too."""
+    return {setting.name: getattr(given, setting.name) for setting in fields(given)}
+
+
+def first_problem(problems: Mapping[str, bool]) -> str:
+    """As a case's status."""
+    return next((reason for reason, holds in problems.items() if holds), status.OK)
+
+
+def segments_of(case: Row) -> Row:
+    return {name.removeprefix(SEGMENT): value for name, value in case.items() if name.startswith(SEGMENT)}
 
 
 def starter_config(data: Mapping[str, Any]) -> str:

@@ -1,16 +1,16 @@
 """Build pairs: for each question, an answer that follows what its asker wants, and a good answer that does not."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
 
 import polars as pl
 
-from forwhom.operators import prompts, status
+from forwhom.operators import prompts
 from forwhom.operators.asking import Case, Question, case_round, probabilities, text_of, was_cut_off
 from forwhom.operators.build import pairs_card, pairs_files
-from forwhom.operators.build.builder import Builder, Built, Conclusion, Row
+from forwhom.operators.build.builder import Builder, Built, Conclusion, Row, first_problem, settings_of
 from forwhom.operators.contexts import Context
 from forwhom.operators.contexts.context import History
 from forwhom.operators.contexts.retrieved import Retrieved
@@ -72,8 +72,7 @@ class PairsBuilder(Builder):
         return pairs_card.conclude(built, writer, judge, self.sample)
 
     def _judging(self, kind: Callable[..., T]) -> T:
-        model = self.judge or self.writer
-        return kind(**{setting.name: getattr(model, setting.name) for setting in fields(model)})
+        return kind(**settings_of(self.judge or self.writer))
 
     @cached_property
     def _grader(self) -> RubricGrader:
@@ -110,7 +109,7 @@ class PairsBuilder(Builder):
             or any(len(answer.split()) > WORDS_ALLOWED * self.words for answer in answers),
             "same_answers": answers[0] == answers[1],
         }
-        return {"candidates": answers, "status": _first(problems)}
+        return {"candidates": answers, "status": first_problem(problems)}
 
     def _ask_checks(self, case: Case) -> list[Question]:
         grader, user_hash = self._grader, case["user_hash"]
@@ -123,10 +122,6 @@ class PairsBuilder(Builder):
 
 def _question(case: Case) -> str:
     return prompts.prompt("question", messages=case["prompt"])
-
-
-def _first(problems: Mapping[str, bool]) -> str:
-    return next((reason for reason, holds in problems.items() if holds), status.OK)
 
 
 def _drop_repeats(batch: Batch) -> Batch:
@@ -145,7 +140,7 @@ def _use_checks(min_gap: float, case: Case, replies: Sequence[Reply]) -> dict[st
     problems = dict(zip(names, failed, strict=True)) | {"no_better_fit": better_fit != "chosen"}
     chosen, rejected = failed[: len(QUALITIES)], failed[len(QUALITIES) :]
     checks = {"chosen_is_good": not any(chosen), "rejected_is_good": not any(rejected), "grades": grades}
-    return checks | {"better_fit": better_fit, "status": _first(problems)}
+    return checks | {"better_fit": better_fit, "status": first_problem(problems)}
 
 
 def _close_checks(batch: Batch) -> Batch:

@@ -6,9 +6,8 @@ from typing import Any
 import polars as pl
 
 from forwhom.operators import status
-from forwhom.operators.build.builder import MODEL_LABELLED, Row
+from forwhom.operators.build.builder import MODEL_LABELLED, Row, segments_of
 from forwhom.operators.rounds import Batch
-from forwhom.operators.schema import SEGMENT
 from forwhom.operators.sources import Dataset
 
 PAIRS, USERS, CHECKS = "pairs.jsonl", "users.jsonl", "checks.jsonl"
@@ -35,10 +34,9 @@ def rows(batch: Batch, table: Callable[[str], pl.LazyFrame], dataset: Dataset) -
 
     def pairs() -> Iterator[Row]:
         for case in kept.iter_rows(named=True):
-            segments = {name.removeprefix(SEGMENT): value for name, value in case.items() if name.startswith(SEGMENT)}
             key = {"rubric_aspects": case["rubric"], "narrative": case["answer_key"]["narrative"]}
             user = {} if case["user_id"] in shared else about(case["user_id"], case["history_id"])
-            yield segments | _pair(case) | key | user | {"labels": MODEL_LABELLED}
+            yield segments_of(case) | _pair(case) | key | user | {"labels": MODEL_LABELLED}
 
     users = ({"user_id": user_id} | about(user_id, history_id) for user_id, history_id in shared.items())
     return {PAIRS: pairs(), USERS: users, CHECKS: map(_checks, cases_.iter_rows(named=True))}

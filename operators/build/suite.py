@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -12,7 +12,7 @@ import polars as pl
 from forwhom.operators import prompts, status
 from forwhom.operators.asking import Case, Question, case_round, probabilities, text_of
 from forwhom.operators.build import giveaways, suite_card, suite_files
-from forwhom.operators.build.builder import Builder, Built, Conclusion, Row
+from forwhom.operators.build.builder import Builder, Built, Conclusion, Row, first_problem, settings_of
 from forwhom.operators.build.suite_files import OUTDATED, REPLY, Wanted, part_of, slot_of, texts_of, under_test
 from forwhom.operators.build.suite_slots import (
     CHANGED,
@@ -83,7 +83,7 @@ class SuiteBuilder(Builder):
         tried = 2 * self.generalized if self.spare else self.generalized
         filler = math.ceil(self.filler_tokens / FILLER_TOKENS)
         plan = Plan(parts, tried, self.events, filler, sorted(set(self.topics)))
-        return Slots(plan=plan, **{setting.name: getattr(data, setting.name) for setting in fields(data)})
+        return Slots(plan=plan, **settings_of(data))
 
     def context(self) -> Context:
         return Persona()
@@ -110,7 +110,7 @@ class SuiteBuilder(Builder):
 
     @cached_property
     def _judge(self) -> Labelling:
-        return self.judge or Labelling(**{each.name: getattr(self.writer, each.name) for each in fields(self.writer)})
+        return self.judge or Labelling(**settings_of(self.writer))
 
     def _ask_texts(self, number: int, case: Case) -> list[Question]:
         return [self._writing(case, name) for name in ROUNDS[part_of(case)][number]]
@@ -150,8 +150,7 @@ def _use_texts(number: int, case: Case, replies: Sequence[Reply]) -> dict[str, A
         lists = [prompts.listed(texts.pop(name), count) for name, count in LISTED.items()]
         texts["options"] = giveaways.options_at_rank(lists[0], lists[1], position(case["item_id"]) % giveaways.OPTIONS)
         problems["length_would_tell"] = texts["options"] is None
-    failed = (reason for reason, holds in problems.items() if holds)
-    return {"texts": orjson.dumps(texts).decode(), "status": next(failed, status.OK)}
+    return {"texts": orjson.dumps(texts).decode(), "status": first_problem(problems)}
 
 
 def _checks(texts: Mapping[str, Any]) -> list[tuple[str, str, bool, str]]:

@@ -10,7 +10,7 @@ import polars as pl
 
 from forwhom.operators import status
 from forwhom.operators.asking import Case
-from forwhom.operators.build.builder import MODEL_LABELLED, Row
+from forwhom.operators.build.builder import MODEL_LABELLED, Row, segments_of
 from forwhom.operators.build.suite_slots import CHANGED, EVENT, FILLER, GENERALIZED, PREFERENCE
 from forwhom.operators.digest import position
 from forwhom.operators.rounds import Batch
@@ -112,8 +112,7 @@ def _sessions(stated: Sequence[Case], events: Sequence[Case]) -> Iterator[Row]:
 def _question(case: Case) -> Row:
     texts, part = texts_of(case), part_of(case)
     right, *wrong = texts["options"]
-    segments = {name.removeprefix(SEGMENT): value for name, value in case.items() if name.startswith(SEGMENT)}
-    return {name: value for name, value in segments.items() if name not in ("part", "slot")} | {
+    return {name: value for name, value in segments_of(case).items() if name not in ("part", "slot")} | {
         "user_id": case["user_id"],
         "id": f"{part}-{slot_of(case)}",
         "question": texts["question"],
