@@ -94,7 +94,7 @@ def _run_config(built: Built, writer: str, judge: str) -> str:
     data: dict[str, Any] = {"format": "pairs", "path": f"{built.folder}/{PAIRS}"}
     if next(built.rows(USERS), None):
         data["users"] = f"{built.folder}/{USERS}"
-    names = dict.fromkeys([*built.source.SEGMENTS, *built.source.segments])
+    names = built.source.segment_names
     if segments := [name for name in names if any(row.get(name) is not None for row in built.rows(PAIRS))]:
         data["segments"] = segments
     data["note"] = f"The labels are {MODEL_LABELLED}: {writer} wrote the answers, and {judge} checked them."

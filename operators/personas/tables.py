@@ -14,7 +14,7 @@ from forwhom.operators.digest import digest
 from forwhom.operators.errors import InputError
 from forwhom.operators.personas.persona import Part, Persona, Several
 from forwhom.operators.sources import values
-from forwhom.operators.sources.file_types import RawRows, raw_rows
+from forwhom.operators.sources.file_types import RawRows, raw_rows, unreadable
 from forwhom.operators.sources.limits import MAX_NESTING
 from forwhom.operators.sources.locate import DataFile
 from forwhom.operators.sources.rows import Row
@@ -47,7 +47,7 @@ def open_parquet(file: DataFile) -> Iterator[pq.ParquetFile]:
         with file.open() as stream:
             yield pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
     except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{file.name} cannot be read: {error}. Check that it is whole and rightly named.") from error
+        raise unreadable(file, error) from error
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,11 @@ def _explained(file: DataFile) -> Iterator[None]:
         nearby = error.object[max(error.start - 30, 0) : error.end + 10]
         raise InputError(f"{file.name} is not UTF-8 text, near {nearby!r}. Save it as UTF-8.") from error
     except (OSError, EOFError, zlib.error, lzma.LZMAError, pa.ArrowException) as error:
-        raise InputError(f"{file.name} cannot be read: {error}. Check that it is whole and rightly named.") from error
+        raise unreadable(file, error) from error
+
+
+def unreadable(file: DataFile, error: Exception) -> InputError:
+    return InputError(f"{file.name} cannot be read: {error}. Check that it is whole and rightly named.")
 
 
 def too_large(where: str) -> InputError:

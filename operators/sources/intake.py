@@ -72,9 +72,9 @@ def _feedback_id(entry: Entry) -> str:
 
 
 class Intake:
-    def __init__(self, source: Source, segment_names: Sequence[str], folder: Path) -> None:
+    def __init__(self, source: Source, folder: Path) -> None:
         self.source = source
-        self.segment_names = segment_names
+        self.segment_names = source.segment_names
         self.rows = Spill(folder / "rows", ROWS)
         self.profiles = Spill(folder / "profiles", PROFILES)
         self.parts = Spill(folder / "parts", PARTS)

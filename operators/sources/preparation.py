@@ -24,14 +24,13 @@ from forwhom.operators.sources.training import TrainingData
 
 def prepare(source: Source, directory: Path) -> Dataset:
     """Write the shard files that `Dataset` describes. Raises InputError for anything wrong with the data."""
-    segment_names = list(dict.fromkeys([*source.SEGMENTS, *source.segments]))
-    reader = Reader(source.columns, segment_names)
-    maker = ShardMaker(source, segment_names, _training_data(source))
+    reader = Reader(source.columns, source.segment_names)
+    maker = ShardMaker(source, _training_data(source))
     digests: defaultdict[str, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
     unfilled = set(source.segments)
     directory.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".spill-", dir=directory) as scratch:
-        intake = Intake(source, segment_names, Path(scratch))
+        intake = Intake(source, Path(scratch))
         for record in chain(source.user_records(reader), source.records(reader)):
             intake.add(record)
         bits = intake.finish()

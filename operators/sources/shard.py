@@ -1,7 +1,6 @@
 """The second pass: turn the spilled rows of some whole users into their tables, in an order that the content fixes."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 import polars as pl
 
@@ -20,9 +19,9 @@ _USER_ORDER = ("user_hash", "user_id")
 class ShardMaker:
     """Takes the shards in order, and keeps the counts that run across them."""
 
-    def __init__(self, source: Source, segment_names: Sequence[str], training: TrainingData | None) -> None:
+    def __init__(self, source: Source, training: TrainingData | None) -> None:
         self.source = source
-        self.segment_columns = [schema.SEGMENT + name for name in segment_names]
+        self.segment_columns = [schema.SEGMENT + name for name in source.segment_names]
         self.training = training
         self.users = self.users_with_history = 0
         self.fates: Counter[str] = Counter()

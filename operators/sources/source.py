@@ -57,6 +57,10 @@ class Source:
         return self.METRICS
 
     @property
+    def segment_names(self) -> list[str]:
+        return list(dict.fromkeys([*self.SEGMENTS, *self.segments]))
+
+    @property
     def sets_cut_evidence_apart(self) -> bool:
         return False
 

@@ -28,4 +28,4 @@ def read_document(file: DataFile) -> Row:
         raise InputError(f"{file.name} cannot be read as UTF-8 YAML: {' '.join(str(error).split())}") from error
     if not isinstance(document, dict):
         raise InputError(f"{file.name} is not a YAML mapping of names to values.")
-    return Row(file.name, document, {name: name for name in document})
+    return Row.of(file.name, document)

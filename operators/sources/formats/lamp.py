@@ -109,7 +109,7 @@ class Lamp(Source):
             raise InputError(f"{file.name} is of {content['task']}, and `task` is {self.task}. Make them agree.")
         golds: dict[str, Row] = {}
         for number, raw in enumerate(listed, 1):
-            row = Row(f"{file.name}, answer {number}", raw, {key: key for key in raw})
+            row = Row.of(f"{file.name}, answer {number}", raw)
             if golds.setdefault(row.get("id", values.identifier), row) is not row:
                 raise row.error("id", "has two answers. Keep one")
         return golds
