@@ -4,6 +4,8 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
+MOST_VARIANTS = 100
+
 
 class History:
     def __init__(self, entries: list[dict[str, Any]]) -> None:
@@ -41,16 +43,14 @@ class History:
         return kept[max(0, len(kept) - newest) :]
 
 
-def hidden_entries(
-    uses: Sequence[tuple[str, History, frozenset[int]]], most_variants: int = 100
-) -> list[frozenset[int]]:
+def hidden_entries(uses: Sequence[tuple[str, History, frozenset[int]]]) -> list[frozenset[int]]:
     """What to hide from each item, given its user, the history that it is shown and its leaks.
 
-    Every distinct set is another copy of the history. Past `most_variants`, the user's items all hide the same.
+    Every distinct set is another copy of the history. Past MOST_VARIANTS, the user's items all hide the same.
     """
     variants: dict[tuple[str, History], set[frozenset[int]]] = {}
     for user_id, history, leaks in uses:
         if leaks:
             variants.setdefault((user_id, history), set()).add(leaks)
-    merged = {key: frozenset().union(*sets) for key, sets in variants.items() if len(sets) > most_variants}
+    merged = {key: frozenset().union(*sets) for key, sets in variants.items() if len(sets) > MOST_VARIANTS}
     return [merged.get((user_id, history), leaks) for user_id, history, leaks in uses]

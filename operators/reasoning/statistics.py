@@ -19,7 +19,6 @@ class Observation:
 
 @dataclass
 class Factor:
-    name: str
     coverage: int = 0  # the observations that have a feature of this factor, however many
     answers: Counter[str] = field(default_factory=Counter)  # among those
     judged: int = 0  # those in which the effect of such a feature is known
@@ -48,7 +47,7 @@ def count_factors(observations: Sequence[Observation], factor_of: Mapping[str, s
         for name in {factor_of[feature] for feature in observation.features if feature in factor_of}:
             effects = [way for feature, way in observation.effects.items() if factor_of.get(feature) == name]
             felt = [way for way in effects if way != NO_EFFECT]
-            factor = factors.setdefault(name, Factor(name))
+            factor = factors.setdefault(name, Factor())
             factor.coverage += 1
             factor.answers.update([] if observation.answer is None else [observation.answer])
             factor.judged += bool(effects)
