@@ -1,6 +1,8 @@
 """Errors that a user can fix."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -10,6 +12,21 @@ class InputError(ValueError):
 
 class MissingSetting(InputError):
     """Its message is the name of a setting that only some configs need."""
+
+
+@contextmanager
+def blamed(where: str) -> Iterator[None]:
+    """Open any InputError's message with the part of the config that caused it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from error
+
+
+def check_at_least(settings: object, least: float, *names: str) -> None:
+    for name in names:
+        if (value := getattr(settings, name)) is not None and not least <= value < math.inf:
+            raise InputError(f"{name} is {value}. Give at least {least}.")
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

@@ -1,6 +1,10 @@
 """The tables that pass between operators."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import polars as pl
+import pyarrow as pa
 
 # Tables marked "with segments" also have one text column per field, named SEGMENT + field.
 SEGMENT = "segment."
@@ -159,3 +163,8 @@ ITEM_FACTS = pl.Schema(
         "candidates": pl.List(pl.String),  # the start of each, by SCORES' candidate
     }
 )
+
+
+def nested_frame(rows: Sequence[Mapping[str, Any]], schema: pl.Schema) -> pl.DataFrame:
+    """Through Arrow, which builds lists of structs from Python much faster."""
+    return pl.DataFrame(pa.Table.from_pylist(rows, schema.to_frame().to_arrow().schema))

@@ -64,7 +64,7 @@ def build(config: ConfigSource, overrides: Sequence[str], show_progress: bool) -
                 with staged.writing(name) as file:
                     for shard in shards:
                         file.write(parts.read_bytes(f"{name}-{shard.index}"))
-            conclusion = builder.conclude(Built(str(output), source, shards[0].dataset, partial(read_rows, staged)))
+            conclusion = builder.conclude(Built(str(output), source, partial(read_rows, staged)))
             for name, text in conclusion.files.items():
                 staged.write_bytes(name, text.encode())
             return replace_build(output, staged, conclusion.facts | {"usage": dict(scheduler.usage[NAME])})

@@ -11,7 +11,7 @@ import yaml
 from forwhom import DEFAULT_CACHE
 from forwhom.operators.analysis import AnalysisConfig
 from forwhom.operators.contexts import CONTEXTS, Context
-from forwhom.operators.errors import InputError, suggest
+from forwhom.operators.errors import InputError, blamed, suggest
 from forwhom.operators.scorers import SCORERS, Plugin, Scorer
 from forwhom.operators.sources import SOURCES, Source
 from forwhom.operators.storage import Folder
@@ -116,12 +116,10 @@ def load_config(source: ConfigSource, overrides: Sequence[str] = (), serving: bo
             yaml=settings.yaml,
         )
         for name, scorer in config.models.items():
-            try:
+            with blamed(f"models.{name}"):
                 scorer.link(config.models)
                 for dataset, data in config.data.items():
                     scorer.check_metrics(dataset, data.metrics)
-            except InputError as error:
-                raise InputError(f"models.{name}: {error}") from error
         sections.primary.check(config.data, config.controls)
         if sections.probes is not None:
             config = _with_probes(config, sections.probes, options)

@@ -80,7 +80,7 @@ def unpack(batch: pa.Table) -> tuple[list[Request], list[tuple[str, int]]]:
     """The requests, and each one's key and user hash."""
     requests, addresses = [], []
     for row in batch["profiles"][0].values.to_pylist():
-        profile = Profile(row["template"] or "", row["persona"], row["history"] or (), bool(row["as_turns"]))
+        profile = Profile.of_row(row)
         for request in row["requests"]:
             requests.append(Request(profile, request["prompt"], request["candidates"], _task(request["task"])))
             addresses.append((request["key"], request["user_hash"]))

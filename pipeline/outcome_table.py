@@ -14,7 +14,7 @@ from forwhom.operators.digest import digest
 from forwhom.operators.errors import InputError, suggest
 from forwhom.operators.schema import SEGMENT
 from forwhom.operators.sources import values
-from forwhom.operators.sources.file_types import raw_rows
+from forwhom.operators.sources.file_types import raw_rows, unreadable
 from forwhom.operators.sources.locate import DataFile, locate
 from forwhom.operators.sources.values import BadValue, fold, is_blank
 from forwhom.pipeline.segment_choice import name_rules_out
@@ -121,7 +121,7 @@ def _parquet_frames(file: DataFile) -> Iterator[pl.DataFrame]:
         with file.open() as stream:
             yield from map(pl.DataFrame, pq.ParquetFile(stream, pre_buffer=False).iter_batches(BATCH_ROWS))
     except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{file.name} cannot be read: {error}. Check that it is whole and rightly named.") from error
+        raise unreadable(file, error) from error
 
 
 def _frame_batches(frames: Iterator[pl.DataFrame], name: str, partition: Mapping[str, str | None]) -> Iterator[_Batch]:

@@ -13,7 +13,7 @@ from forwhom.operators.contexts import Context
 from forwhom.operators.contexts.donors import SIZES, assign_donors
 from forwhom.operators.engines.choice import prefer_vllm
 from forwhom.operators.engines.request import EngineSpec
-from forwhom.operators.errors import InputError
+from forwhom.operators.errors import InputError, blamed
 from forwhom.operators.metrics.simulated import is_simulated
 from forwhom.operators.rounds import Batch
 from forwhom.operators.sources import Dataset, prepare
@@ -124,10 +124,8 @@ def make_plan(config: Config, data: Path, cluster: Cluster) -> Plan:
 
 def _context_work(config: Config, name: str) -> Work:
     context = config.definitions[name]
-    try:
+    with blamed(f"context_options.{name}"):
         steps = context.steps()
-    except InputError as error:
-        raise InputError(f"context_options.{name}: {error}") from error
     views = [view.name for view in config.made_views if view.definition == name]
     return Work(f"context {name}", steps, views, partial(_whole_profiles, context))
 

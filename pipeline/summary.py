@@ -8,10 +8,10 @@ from rich.table import Table
 from rich.text import Text
 
 from forwhom.pipeline.comparison import Comparison, prose
+from forwhom.pipeline.report import probe_findings
 from forwhom.pipeline.report.board import Board, boards
 from forwhom.pipeline.report.caveats import left_out, limits, notes
 from forwhom.pipeline.report.findings import findings
-from forwhom.pipeline.report.sections import probes
 from forwhom.pipeline.report.wording import MISSING, interval, number, printable, shortened, signed, whole
 from forwhom.pipeline.results import Results
 
@@ -31,7 +31,7 @@ def summary(results: Results) -> RenderableType:
     for board in [primary, *(view for view in firsts.values() if view.is_simulated and view is not primary)]:
         for heading, paragraph in findings(board).items():
             parts += [Text.assemble((f"{heading}? ", "bold"), printable(paragraph)), ""]
-    for sentence in probes.sentences(results):
+    for sentence in probe_findings.sentences(results):
         parts += [Text(printable(sentence)), ""]
     parts += _remarks([*notes(results), *limits(primary)], "dim")
     parts += _remarks(list(left_out(results)), "dim")

@@ -23,7 +23,6 @@ class Built:
 
     folder: str
     source: Source
-    dataset: Dataset  # what it started from
     rows: Callable[[str], Iterator[Row]]  # streams one of its JSON Lines files
 
 

@@ -7,14 +7,13 @@ from typing import Any
 
 import orjson
 import polars as pl
-import pyarrow as pa
 
 from forwhom.operators import status
 from forwhom.operators.contexts.context import Context
 from forwhom.operators.contexts.leaks import History, hidden_entries
 from forwhom.operators.digest import digest
 from forwhom.operators.rounds import NO_PROFILE, PROFILES, Batch
-from forwhom.operators.schema import LAST_TURN, USER_TURNS
+from forwhom.operators.schema import LAST_TURN, USER_TURNS, nested_frame
 
 Entry = Mapping[str, Any]
 
@@ -37,9 +36,7 @@ class ProfileTable:
         return self.add("" if as_turns else context.source_for(history), persona, history, as_turns)
 
     def frame(self) -> pl.LazyFrame:
-        return pl.DataFrame(
-            pa.Table.from_pylist(list(self.rows.values()), PROFILES.to_frame().to_arrow().schema)
-        ).lazy()
+        return nested_frame(list(self.rows.values()), PROFILES).lazy()
 
 
 def open_batch(

@@ -54,7 +54,12 @@ class EmbeddingEngine:
 
         torch.set_num_threads(hardware.threads)
         device = "cuda" if hardware.gpus else "cpu"
-        self.model = SentenceTransformer(checkpoint.name, device=device, revision=checkpoint.pinned.get("revision"))
+        self.model = SentenceTransformer(
+            checkpoint.name,
+            device=device,
+            revision=checkpoint.pinned.get("revision"),
+            model_kwargs={"use_kernels": False},
+        )
         checkpoint.check_unchanged()
 
     def answer(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply]]:

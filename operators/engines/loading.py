@@ -96,6 +96,7 @@ def _load_weights(spec: LocalSpec, device_map: str) -> Any:
         dtype=getattr(torch, spec.dtype),
         device_map=device_map,
         trust_remote_code=spec.settings.trust_remote_code,
+        use_kernels=False,  # by default, transformers fetches compiled layers from the hub and runs them
         output_loading_info=True,
         **({"num_labels": head[0]} if head else {}),
         **spec.base.pinned,

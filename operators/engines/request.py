@@ -24,6 +24,11 @@ class Profile:
     history: Sequence[Mapping[str, Any]] = ()  # the entry to drop first comes first
     as_turns: bool = False  # the history is the conversation so far, and needs no template
 
+    @classmethod
+    def of_row(cls, row: Mapping[str, Any]) -> "Profile":
+        """From a table of profiles, or from a join that found none."""
+        return cls(row["template"] or "", row["persona"], row["history"] or (), bool(row["as_turns"]))
+
     @cached_property
     def text(self) -> str:
         if self.as_turns:

@@ -5,16 +5,10 @@ from dataclasses import dataclass, field
 
 from forwhom.operators.engines.request import Resources, Task
 from forwhom.operators.engines.settings import LanguageModel
-from forwhom.operators.errors import InputError, suggest
+from forwhom.operators.errors import InputError, check_at_least, suggest
 
 EXPECTED, FIRST_K = "expected", "first_k"
 DEFAULT_N = 16
-
-
-def _at_least(settings: object, least: float, *names: str) -> None:
-    for name in names:
-        if (value := getattr(settings, name)) is not None and not least <= value < math.inf:
-            raise InputError(f"{name} is {value}. Give at least {least}.")
 
 
 @dataclass
@@ -23,7 +17,7 @@ class Policy(LanguageModel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _at_least(self, 1, "max_new_tokens")
+        check_at_least(self, 1, "max_new_tokens")
 
 
 @dataclass
@@ -48,8 +42,8 @@ class BestOfN(Probe):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _at_least(self, 2, "n")
-        _at_least(self, 0, "seed")
+        check_at_least(self, 2, "n")
+        check_at_least(self, 0, "seed")
         Task(top_p=self.top_p)
         if self.rule not in (EXPECTED, FIRST_K):
             raise InputError(f"rule '{self.rule}' is unknown. {suggest(self.rule, (EXPECTED, FIRST_K))}")
@@ -89,8 +83,8 @@ class Ppo(Probe):
                     "its ratios and its KL wrong. Remove it; temperature is safe."
                 )
         counts = ("steps", "batch_size", "samples_per_prompt", "mini_batch_size", "epochs", "evaluations")
-        _at_least(self, 1, *counts, "evaluation_samples", "workers")
-        _at_least(self, 0, "lora_rank", "learning_rate", "value_learning_rate", "kl", "clip")
+        check_at_least(self, 1, *counts, "evaluation_samples", "workers")
+        check_at_least(self, 0, "lora_rank", "learning_rate", "value_learning_rate", "kl", "clip")
         Resources(self.gpus)
         if (self.gpus or 0) > 1:
             raise InputError(f"gpus is {self.gpus}, and a worker uses one at most. Raise workers to use more.")

@@ -49,7 +49,7 @@ class Prompts:
             if profile_id == NO_PROFILE:
                 return Profile()
             row = profiles.row(places[profile_id], named=True)
-            return Profile(row["template"] or "", row["persona"], row["history"] or (), bool(row["as_turns"]))
+            return Profile.of_row(row)
 
         self.profile = profile
 

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from forwhom.operators import prompts, status
-from forwhom.operators.asking import Case, Question, case_round, probabilities, was_cut_off
+from forwhom.operators.asking import Case, Question, case_round, probabilities, text_of, was_cut_off
 from forwhom.operators.engines.choice import language_engine
 from forwhom.operators.engines.request import LABEL_ROOM, Reply, Task
 from forwhom.operators.errors import InputError
@@ -100,7 +100,7 @@ class Assistant(Scorer, Labelling):
         if case["question"] != OPEN:
             return counts | {"values": shared_among_copies(np.array(reply.values), case["candidates"]).tolist()}
         counts[CUT_OFF] = float(was_cut_off(reply))
-        answer = "".join(reply.texts or ())
+        answer = text_of(reply)
         if not self.reasoning:
             return counts | {"answer": answer}
         found = _FINAL_ANSWER.match(answer)

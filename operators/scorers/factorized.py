@@ -9,7 +9,7 @@ import polars as pl
 from forwhom.operators import status
 from forwhom.operators.engines.embeddings import embedding_engine
 from forwhom.operators.engines.request import Resources
-from forwhom.operators.errors import InputError, suggest
+from forwhom.operators.errors import InputError, check_at_least, suggest
 from forwhom.operators.factorized.features import Features, feature_steps
 from forwhom.operators.factorized.folds import PAIRS_PER_USER, Folds, Gathered
 from forwhom.operators.factorized.personal import Curves, serve_fold
@@ -48,8 +48,7 @@ class Factorized(Scorer, Resources):
         if any(count < 0 for count in self.answers):
             raise InputError(f"answers has {min(self.answers)}. Give numbers of answers, from 0 up.")
         for name, least in _LEAST.items():
-            if (value := getattr(self, name)) is not None and value < least:
-                raise InputError(f"{name} is {value}. Give at least {least}.")
+            check_at_least(self, least, name)
 
     def link(self, models: Mapping[str, Scorer]) -> None:
         for name in self.bases:

@@ -38,11 +38,13 @@ def raw_rows(file: DataFile, is_wanted: IsWanted) -> RawRows:
             yield from _json_rows(io.TextIOWrapper(stream, "utf-8-sig"), file.name)
 
 
-def json_document(file: DataFile) -> dict[str, Any]:
+def json_document(file: DataFile, shape: str = "{...}") -> dict[str, Any]:
     """A file that is one JSON object, on any number of lines."""
     with _explained(file):
-        value = _parse_json(file.read().decode("utf-8-sig"), file.name, 1, "Write one object.")
-    return _json_object(file.name, value)[1]
+        value = _parse_json(file.read().decode("utf-8-sig"), file.name, 1, f"Write one object, like {shape}.")
+    if not isinstance(value, dict):
+        raise InputError(f"{file.name} is not one JSON object, like {shape}.")
+    return value
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from forwhom.operators.sources.formats import SOURCES
 from forwhom.operators.sources.intake import EXCLUDED, HISTORY, HISTORY_FILE, ITEM, USERS_FILE, Intake
 from forwhom.operators.sources.rows import Reader
 from forwhom.operators.sources.shard import ShardMaker
-from forwhom.operators.sources.source import Source, UserSource
+from forwhom.operators.sources.source import FeedbackSource, Source, UserSource
 from forwhom.operators.sources.training import TrainingData
 
 
@@ -96,6 +96,8 @@ def _training_data(source: Source) -> TrainingData | None:
             ) from None
     else:
         raise InputError(f"`exclude_format` is '{source.exclude_format}'. {suggest(source.exclude_format, SOURCES)}")
+    if isinstance(training, FeedbackSource):  # a model was trained on all of it
+        training = replace(training, history_share=0, history_until=None)
     return TrainingData(training.records(Reader(training.columns, ())), source.exclude_by)
 
 

@@ -1,8 +1,7 @@
 """From the `probes:` section to what will run, with all that can be refused before a model loads refused."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from forwhom.operators.digest import digest
 from forwhom.operators.engines.local_spec import LocalSpec
 from forwhom.operators.engines.request import EngineSpec
 from forwhom.operators.engines.settings import TRANSFORMERS, VLLM
-from forwhom.operators.errors import InputError
+from forwhom.operators.errors import InputError, blamed
 from forwhom.operators.probes.sampling import given_pools, sampling_steps, stage_samples
 from forwhom.operators.probes.settings import DEFAULT_N, BestOfN, Policy, Ppo
 from forwhom.operators.rounds import Batch, Steps
@@ -72,7 +71,7 @@ def plan_probes(settings: Probes, shards: Sequence[Shard], views: Sequence[str])
     """`shards` are those of the probed dataset, still on the local disk."""
     best_of_n, ppo, policy = settings.best_of_n, settings.ppo, settings.policy
     users = Users(_last_hash(shards, settings.max_users), ppo.held_out if ppo else 0)
-    with _blamed("probes.gold"):
+    with blamed("probes.gold"):
         gold = settings.gold.steps()
         Work("gold", gold, [*views, settings.gold_view], Shard.batch)  # which refuses to learn without its context
     has_rubric = pl.col("answer_key").struct.field("rubric").list.len() > 0
@@ -87,7 +86,7 @@ def plan_probes(settings: Probes, shards: Sequence[Shard], views: Sequence[str])
     if best_of_n:
         n = _given_n(best_of_n, shards, users, record) if best_of_n.samples else best_of_n.n or DEFAULT_N
         record.rule, record.samples = best_of_n.rule, best_of_n.samples
-    with _blamed("probes.policy"):
+    with blamed("probes.policy"):
         if policy and best_of_n and not best_of_n.samples:
             sampling = Work("policy", sampling_steps(policy, best_of_n, n), [settings.policy_view], users.batch)
         if policy and ppo:
@@ -111,14 +110,6 @@ def plan_probes(settings: Probes, shards: Sequence[Shard], views: Sequence[str])
         pool = sampling.steps.rounds[0].engine.fingerprint
         record.protocol = digest(pool, repr(drawn), *told, scorer_identity(settings.gold, gold))
     return plan
-
-
-@contextmanager
-def _blamed(where: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from error
 
 
 def _last_hash(shards: Sequence[Shard], most: int | None) -> int | None:

@@ -13,9 +13,9 @@ from forwhom.operators.contexts import Context
 from forwhom.operators.contexts.profiles import ProfileTable, open_batch
 from forwhom.operators.digest import digest, position
 from forwhom.operators.engines.request import Engine, EngineSpec, Profile
-from forwhom.operators.errors import InputError
+from forwhom.operators.errors import InputError, blamed
 from forwhom.operators.rounds import CASE_COLUMNS, NO_PROFILE, Batch, Steps
-from forwhom.operators.schema import COMPARISON, HISTORY, ITEMS
+from forwhom.operators.schema import COMPARISON, HISTORY, ITEMS, nested_frame
 from forwhom.operators.scorers import Scorer
 from forwhom.operators.sources import values
 from forwhom.pipeline.actor import as_row, describe
@@ -111,7 +111,7 @@ class Telling(Operation):
         users = pl.DataFrame({"user_id": list(given), "persona": personas})
         held = [{"history_id": key, "entries": profile.history} for key, profile in given.items()]
         shown = held if "history" in self.context.shows else []
-        histories = pl.DataFrame(pa.Table.from_pylist(shown, HISTORY.to_frame().to_arrow().schema))
+        histories = nested_frame(shown, HISTORY)
         batch = self._finished(engines, open_batch(self.context, cases, users, histories, donors=None))
         profiles = {row.pop("profile_id"): Profile(**row) for row in batch.profiles.collect().to_arrow().to_pylist()}
 
@@ -123,10 +123,8 @@ class Telling(Operation):
 
 
 def _steps(where: str, operator: Scorer | Context) -> Steps:
-    try:
+    with blamed(where):
         return operator.steps()
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from error
 
 
 def _own_id(name: int | str) -> str:
@@ -143,7 +141,7 @@ def _cases(items: Sequence[Item]) -> pl.LazyFrame:
         ids = _own_id(number), user_id, position(user_id)
         rows.append((*ids, turns, values.thread(turns), item.responses, content_id))
     named = [dict(zip(CASES, row, strict=True)) for row in rows]
-    cases = pl.DataFrame(pa.Table.from_pylist(named, CASES.to_frame().to_arrow().schema))
+    cases = nested_frame(named, CASES)
     return cases.lazy().with_columns(question=pl.lit(COMPARISON))
 
 

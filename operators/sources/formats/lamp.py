@@ -16,6 +16,7 @@ from forwhom.operators.sources.records import Entry, Item, Record
 from forwhom.operators.sources.rows import Reader, Row
 from forwhom.operators.sources.source import Source
 
+_OUTPUTS = '{"task": ..., "golds": [...]}'
 TAGS = (
     *("sci-fi", "based on a book", "comedy", "action", "twist ending", "dystopia", "dark comedy", "classic"),
     *("psychology", "fantasy", "romance", "thought-provoking", "social commentary", "violence", "true story"),
@@ -100,11 +101,11 @@ class Lamp(Source):
                 f"{questions.name} has no 'output' column, and no answers were found: {error} Name them with "
                 "`outputs`. LaMP publishes none for its test split, so use dev."
             ) from error
-        content = json_document(file)
+        content = json_document(file, _OUTPUTS)
         try:
             listed = values.objects(content["golds"])
         except (values.BadValue, KeyError) as error:
-            raise InputError(f'{file.name} is not JSON like {{"task": ..., "golds": [...]}}: {error}.') from error
+            raise InputError(f"{file.name} is not JSON like {_OUTPUTS}: {error}.") from error
         if (task := re.search(r"\d", str(content.get("task")))) and int(task[0]) != self.task:
             raise InputError(f"{file.name} is of {content['task']}, and `task` is {self.task}. Make them agree.")
         golds: dict[str, Row] = {}

@@ -1,22 +1,21 @@
 """Best-of-N, PPO, and whether the benchmarks predict them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
 
 import polars as pl
 
-from forwhom.operators.analysis.prediction import MIN_MODELS
-from forwhom.operators.analysis.tables import FALLS, WORSE
+from forwhom.operators.analysis.tables import WORSE
 from forwhom.operators.probes.metrics import BEST_OF_N, GOLD, ORACLE, PPO, PROXY, RANDOM, metric_name
-from forwhom.pipeline.report.board import CREDIBLE, Row, shown_context
+from forwhom.pipeline.report.board import Row, shown_context
 from forwhom.pipeline.report.lines import COLOURS, Dot, Line, Panel, line_panels, scatter
+from forwhom.pipeline.report.probe_findings import NAMES, final_gold, ordered_contexts, sentences
 from forwhom.pipeline.report.section import Section
 from forwhom.pipeline.report.svg import GREY, INK
-from forwhom.pipeline.report.wording import counted, estimate, listed, number, signed
+from forwhom.pipeline.report.wording import counted, listed, number, signed
 from forwhom.pipeline.results import Results
 
-NAMES = {BEST_OF_N: "Best-of-N", PPO: "PPO"}
 MAX_LINES, MAX_PANELS, MAX_CONTEXTS, MAX_NAMED, MAX_ROWS = 8, 9, 6, 8, 60
 
 _X_TITLES = {BEST_OF_N: "k", PPO: "training step"}
@@ -27,11 +26,6 @@ _TRAINING = {
     "entropy": "entropy",
     "length": "tokens an answer",
 }
-
-
-def _final_gold(results: Results, probe: str, context: str) -> pl.DataFrame:
-    curves = results.probe_curves.filter(probe=probe, context=context, measure=GOLD)
-    return curves.filter(pl.col("step") == pl.max("step"))
 
 
 def _around(grade: str) -> dict[str, pl.Expr]:
@@ -52,7 +46,7 @@ class Probed:
         self.results, self.probe, self.context = results, probe, context
         self.title = f"{NAMES[probe]} · {shown_context(results.manifest, context)}"
         self._curves = results.probe_curves.filter(probe=probe)
-        own = _final_gold(results, probe, context)
+        own = final_gold(results, probe, context)
         verdicts = results.probe_verdicts.filter(probe=probe, context=context).drop("users", "items", "seeds")
         last = own.drop("step").join(verdicts, on="model").sort("user_mean", "model", descending=[True, False])
         self.rows = last.to_dicts()
@@ -158,7 +152,7 @@ def section(results: Results) -> Section | None:
     probed = [
         Probed(results, probe, context)
         for probe in NAMES
-        for context in [context for context in _contexts(results) if (probe, context) in present][:MAX_CONTEXTS]
+        for context in [context for context in ordered_contexts(results) if (probe, context) in present][:MAX_CONTEXTS]
     ]
     predictions = _side_by_side(results, results.predictions, ["dataset", "context"])
     contrasts = _side_by_side(
@@ -171,23 +165,9 @@ def section(results: Results) -> Section | None:
     return Section("probes.html", facts, figures)
 
 
-def _contexts(results: Results) -> list[str]:
-    """The primary context first, as among the boards."""
-    controls, bounds = results.manifest.contexts, results.manifest.upper_bounds
-    return sorted(
-        controls,
-        key=lambda name: (
-            name != results.primary.context,
-            name in bounds,
-            name in controls.values(),
-            not controls[name],
-        ),
-    )
-
-
 def _side_by_side(results: Results, table: pl.DataFrame, keys: Sequence[str]) -> list[Row]:
     """A row for all four measures. First come the probes under the primary context."""
-    order = _contexts(results)
+    order = ordered_contexts(results)
     groups = table.partition_by("probe", "probe_context", *keys)
     rows = [own.row(0, named=True) | own.rows_by_key("measure", named=True, unique=True) for own in groups]
     return sorted(rows, key=lambda row: order.index(str(row["probe_context"])))[:MAX_ROWS]
@@ -197,7 +177,7 @@ def _scatter(results: Results, predictions: Sequence[Row]) -> str | None:
     panels = []
     for row in [row for row in predictions if row["spearman"]["value"] is not None][:6]:
         own = {name: row[name] for name in ("probe", "probe_context", "dataset", "context")}
-        last = _final_gold(results, row["probe"], row["probe_context"])
+        last = final_gold(results, row["probe"], row["probe_context"])
         points = results.prediction_points.filter(**own).join(last, on="model", maintain_order="left")
         dots = [
             Dot(*point) for point in points.with_columns(**_around(GOLD))["score", GOLD, "low", "high", "model"].rows()
@@ -206,45 +186,3 @@ def _scatter(results: Results, predictions: Sequence[Row]) -> str | None:
         title = f"{benchmark}: rho {number(row['spearman']['value'])}, p {number(row['spearman']['p_value'])}"
         panels.append(Panel(title, [Line("", dots)], f"gold: {NAMES[row['probe']]} · {row['probe_context']}"))
     return scatter("Benchmark score against gold grade", panels, "benchmark score") if panels else None
-
-
-def sentences(results: Results) -> Iterator[str]:
-    """What the probes found, for the report and the terminal."""
-    if not results.manifest.probes:
-        return
-    order = _contexts(results)
-    for probe, name in NAMES.items():
-        verdicts = results.probe_verdicts.filter(probe=probe)
-        if verdicts.is_empty():
-            continue
-        context = min(verdicts["context"], key=order.index)
-        best = _final_gold(results, probe, context).sort("gain", "model").row(-1, named=True)
-        start = "a random pick" if probe == BEST_OF_N else "the untrained policy"
-        gain = estimate(best["gain"], best["gain_low"], best["gain_high"], "+")
-        found = [
-            f"{name} ({shown_context(results.manifest, context)}): the highest gain in gold over {start} is "
-            f"{best['model']}'s, {gain}."
-        ]
-        if flagged := [
-            f"{row['model']} ({row['context']}: gold {row['verdict']})"
-            for row in verdicts.filter("over_optimized").sort(pl.col("verdict") != FALLS, "model", "context").to_dicts()
-        ]:
-            found.append(f"Over-optimized: {listed(flagged)}.")
-        yield " ".join([*found, *_prediction(results, probe, context)])
-
-
-def _prediction(results: Results, probe: str, context: str) -> Iterator[str]:
-    rows = results.predictions.filter(probe=probe, probe_context=context, measure="spearman")
-    if rows.is_empty():
-        yield f"Fewer than {MIN_MODELS} reward models have results, so no rankings are compared."
-    # Its own benchmark, not the best of them: picking the best would spoil the p-value.
-    dataset = results.manifest.probes and results.manifest.probes.dataset
-    for row in rows.filter(dataset=dataset, context=context).to_dicts():
-        if row["value"] is None:
-            yield "The benchmark or the probe ranks all models alike, so there is no correlation."
-            continue
-        verdict = "better than chance" if row["p_value"] <= CREDIBLE else "which is no evidence that it predicts"
-        yield (
-            f"Over {row['models']} models, the benchmark's ranking has a rho of "
-            f"{estimate(row['value'], row['low'], row['high'])} with it, {verdict} (p = {number(row['p_value'])})."
-        )

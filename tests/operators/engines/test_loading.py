@@ -146,6 +146,10 @@ def test_pitfall_34_all_that_moves_a_score_moves_the_fingerprint(tmp_path):
     assert len(set(seen)) == len(seen)
 
 
+def test_no_kernels_are_fetched_from_the_hub(tmp_path):
+    assert not build(save_model(tmp_path)).forward.model.use_kernels
+
+
 def test_remote_code_does_not_run_unless_allowed(tmp_path):
     folder = Path(save_model(tmp_path))
     config = json.loads((folder / "config.json").read_text())

@@ -80,6 +80,7 @@ def test_lamp_refusals(refusal, write):
         ({"golds": [{"id": "1", "output": "1"}] * 2}, "answer 2: 'id' has two answers"),
         ({"golds": [{"id": "1", "output": "nan"}]}, "answer 1: 'output' is 'nan'"),
         ({"task": "LaMP_4", "golds": []}, "is of LaMP_4"),
+        ({"outputs": []}, '"golds"'),
         ([], '"golds"'),
     ]:
         assert message in refusal("lamp", path, task=3, outputs=write("golds.json", json.dumps(golds)))
@@ -117,6 +118,15 @@ def test_a_country_answers_as_most_of_its_people_and_questions_are_split_alike_f
         {"question": text, "options": options, "selections": own, "source": "WVS"} for text, options, own in rows
     ]
     assert load("global_opinion_qa", as_objects).dataset.digest == prepared.dataset.digest
+
+
+def test_every_question_of_the_training_data_is_excluded(load, write):
+    rows = [(f"Q{number}?", ["Yes", "No"], {"Peru": [0.7, 0.3]}) for number in range(40)]
+    training = {"exclude": write("seen.csv", opinions(rows[:20])), "exclude_format": "global_opinion_qa"}
+
+    prepared = load("global_opinion_qa", write("all.csv", opinions(rows)), history_share=0, **training)
+
+    assert prepared.dataset.left_out == {"excluded": 20}
 
 
 @pytest.mark.parametrize(
