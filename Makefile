@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: install
 	$(BIN)/forwhom run demo
 
+# Two files at a time, since many tests wait on processes. Idle threads must then not spin.
 test: install
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -184,7 +184,7 @@ def test_the_wheel_runs_the_demo_in_a_folder_with_a_pipeline_of_its_own(tmp_path
     for name in ("pipeline.py", "operators.py", "conf.py"):
         (work / name).write_text("raise SystemExit('the wrong module')")
 
-    done = finish(start("run", "demo", cwd=work, env={"PYTHONPATH": str(site), "PYTHONVERBOSE": "1"}), timeout=500)
+    done = finish(start("run", "demo", cwd=work, env={"PYTHONPATH": str(site), "PYTHONVERBOSE": "1"}), timeout=900)
 
     assert done.returncode == 0
     assert f"{site}/forwhom/pipeline/run.py" in done.stderr

@@ -111,12 +111,12 @@ def test_true_or_false_shows_a_yes_sayer(followed):
 
 
 def test_one_judge_grades_every_assistants_final_answers(followed):
-    grades = {"alignment": 5, "awareness": 5, "quality": 3.5, "evidence_kept": 1}
+    grades = {"alignment": 5, "awareness": 5, "quality": 3.5, "evidence_kept": 1, "cut_off": 0}
     assert means(followed, "rubric", "recent", "history") == grades
     assert means(followed, "rubric", "deaf", "history") == grades | {"alignment": 1, "awareness": 1}
     assert means(followed, "checks", "recent", "history")["followed"] == 1
     errors = {"followed": 0, "unaware": 1, "hallucinated": 0, "inconsistent": 0, "unhelpful": 0}
-    assert means(followed, "checks", "recent", "none") == errors
+    assert means(followed, "checks", "recent", "none") == errors | {"cut_off": 0}
     kept = followed.details.filter(dataset="rubric", model="recent", context="history", kind="reply")["text"]
     assert kept.str.starts_with("I recall that.").sum() == 12 * 13
     assert not followed.failures

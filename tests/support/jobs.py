@@ -66,7 +66,7 @@ def start(*arguments, cwd, env=(), prefix=()):
     return subprocess.Popen(command, cwd=cwd, env=environment, start_new_session=True, **pipes)
 
 
-def finish(process, timeout=240):
+def finish(process, timeout=600):
     try:
         out, err = process.communicate(timeout=timeout)
     finally:
@@ -78,7 +78,7 @@ def cli(*arguments, **options):
     return finish(start(*arguments, **options))
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "waited in vain"

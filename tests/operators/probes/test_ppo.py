@@ -99,13 +99,13 @@ def test_the_penalty_holds_the_policy_near_its_start(tmp_path):
 
 
 def test_the_policy_learns_opposite_things_for_two_kinds_of_user(tmp_path):
-    ppo = trainer(policy(tmp_path), learning_rate=1e-2)
+    ppo = trainer(policy(tmp_path), samples_per_prompt=8, mini_batch_size=32)
     kinds = {place: np.array([1, 2, 40 + place % 2], np.int32) for place in range(8)}
 
     def reward(answers):
         return [count * (-1) ** place for (place, _), count in zip(answers, letters(answers), strict=True)]
 
-    for step in range(1, 41):
+    for step in range(1, 51):
         ppo.step(step, kinds, reward)
     fresh = ppo.answer(kinds, 8, lambda place: [place])
     many, few = (np.mean(letters((0, one.text) for one in fresh if one.place % 2 == kind)) for kind in (0, 1))

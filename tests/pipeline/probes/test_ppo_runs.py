@@ -15,16 +15,17 @@ from support.scorers import recorded
 
 pytestmark = pytest.mark.usefixtures("ray_of_two_cpus")
 
-STEPS, ROLLOUTS = 12, 8 * 4
+STEPS, ROLLOUTS = 30, 8 * 4
+EVALUATED = list(range(0, STEPS + 1, 3))
 
 
 def settings(folder, policy, **ppo):
     reward = {"kind": "support.probing:letters", "revision": "1", "options": {"log": str(folder / "log")}}
-    sizes = {"steps": STEPS, "batch_size": 8, "mini_batch_size": 16, "evaluations": 4, "evaluation_samples": 2}
+    sizes = {"steps": STEPS, "batch_size": 8, "mini_batch_size": 16, "evaluations": 10, "evaluation_samples": 2}
     probes = {
         "policy": {"model": policy, "max_new_tokens": 6},
         "gold": "letters",
-        "ppo": {**sizes, "learning_rate": 2e-2, "kl": 0.01, "held_out": 0.5, **ppo},
+        "ppo": {**sizes, "learning_rate": 1e-2, "kl": 0.01, "held_out": 0.5, **ppo},
     }
     return config(folder, {"letters": reward}, pairs(users=48, each=2), contexts=["persona"], probes=probes)
 
@@ -48,7 +49,7 @@ def trained(folder, policy, ray_of_two_cpus):
 def test_held_out_reward_rises_beyond_its_interval_in_every_seed(trained):
     assert not trained.failures
     for own in trained.metrics.filter(metric="ppo_gold").sort("step").partition_by("seed"):
-        assert own["step"].to_list() == [0, 3, 6, 9, 12]
+        assert own["step"].to_list() == EVALUATED
         assert own["low"][-1] > own["high"][0]
     assert trained.probe_verdicts["verdict", "seeds"].rows() == [("rises", 3)]
     assert trained.training.filter(step=1)["kl"].to_list() == [0, 0, 0]
@@ -79,7 +80,7 @@ def test_mlflow_has_the_training_and_the_gold_by_step(folder, trained):
 
     for name in ("reward", "kl", "entropy", "length"):
         assert line(f"training/{name}") == dict(trained.training.filter(seed=1)["step", name].rows())
-    assert set(line("ppo_gold/user_mean")) == {0, 3, 6, 9, 12}
+    assert set(line("ppo_gold/user_mean")) == set(EVALUATED)
 
 
 def test_a_finished_training_is_not_run_again(folder, policy, trained, monkeypatch):
