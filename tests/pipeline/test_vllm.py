@@ -1,6 +1,7 @@
 """Against a real vLLM, in process and through `vllm serve`."""
 
 import random
+import shutil
 import sys
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -10,6 +11,7 @@ import polars as pl
 import psutil
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 import forwhom
 from forwhom.operators.engines.vllm_engine import ENVIRONMENT
@@ -109,6 +111,17 @@ def test_in_process_it_equals_transformers_and_leaves_no_process(tmp_path, rewar
     uncached = forwhom.check(f"{found.folder}/config.yaml", "models.reward.dtype=bfloat16").stages.filter(name="reward")
     assert found.manifest.models["reward"].usage["tokens"] <= uncached["tokens"].item() - 5 * 256
     wait_for(lambda: not any(map(_holds_vllm, psutil.Process().children(recursive=True))), 30)
+
+
+def test_a_checkpoint_that_lacks_a_tensor_is_refused(tmp_path, reward_model):
+    folder = shutil.copytree(reward_model, tmp_path / "model")
+    tensors = load_file(folder / "model.safetensors")
+    del tensors["model.layers.0.mlp.up_proj.weight"]
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+    results = forwhom.run(config(tmp_path, {"m": {"kind": "reward", "model": str(folder), "engine": "vllm", **SIZES}}))
+
+    assert "lacks the tensors model.layers.0.mlp.up_proj.weight" in results.manifest.models["m"].error
 
 
 def _holds_vllm(process):
