@@ -19,7 +19,6 @@ from forwhom.pipeline.feed import unpack
 from forwhom.pipeline.publish_config import without_credentials
 
 FLUSH_SECONDS = 2.0
-OBJECTS_BETWEEN_COLLECTIONS = 100_000  # at Python's 700, a fifth of the time to import torch goes to collecting
 TURN = "turn"  # the column that says which of a pool's engines a batch is for
 
 USAGE = ("tokens", "generated_tokens", "seconds")
@@ -34,7 +33,6 @@ class EngineFailed(Exception):
 
 class EngineActor:
     def __init__(self, specs: Sequence[EngineSpec], hardware: Hardware, cache: Cache) -> None:
-        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         self.specs, self.spec = specs, specs[0]
         self.hardware = hardware
         self.cache = cache
@@ -48,7 +46,11 @@ class EngineActor:
         with self._lock:
             if self._engine is None:
                 self.cache.check_shared(self.spec)
-                self._engine = self.spec.build(self.hardware)
+                gc.disable()  # or a fifth of the time to import torch goes to collecting
+                try:
+                    self._engine = self.spec.build(self.hardware)
+                finally:
+                    gc.enable()
             return self._engine
 
     def __call__(self, batch: pa.Table) -> pa.Table:
