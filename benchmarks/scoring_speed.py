@@ -73,7 +73,7 @@ def timed(run, *arguments):
     return time.perf_counter() - start, scores
 
 
-def load(shape, tokenizer, dtype):
+def load(shape, tokenizer, dtype="bfloat16"):
     torch.manual_seed(0)
     if shape == "cpu":
         return AutoModelForSequenceClassification.from_pretrained(SMOLLM, num_labels=1, dtype=dtype).eval()
