@@ -17,7 +17,10 @@ class History:
         places: dict[Hashable, list[int]] = {}
         for place, (thread, entry) in enumerate(zip(self.threads, self.entries, strict=True)):
             text = entry["text"].strip()
-            for mark in (thread, text, *[(text, entry["chosen"], entry["rejected"])] * bool(entry.get("chosen"))):
+            marks: list[Hashable] = [thread, text]
+            if entry.get("chosen"):
+                marks.append((text, entry["chosen"], entry["rejected"]))
+            for mark in marks:
                 places.setdefault(mark, []).append(place)
         return places
 

@@ -34,6 +34,14 @@ class Checkpoint:
         return "peft_type" in self.config
 
     @property
+    def architecture(self) -> str:
+        return (self.config.get("architectures") or [""])[0]
+
+    @property
+    def is_quantized(self) -> bool:
+        return "quantization_config" in self.config
+
+    @property
     def is_local(self) -> bool:
         return Path(self.name).is_absolute()
 

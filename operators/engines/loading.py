@@ -70,11 +70,9 @@ def load_model(spec: LocalSpec, hardware: Hardware) -> tuple[Any, Encoder]:
 
 def check_tensors(spec: LocalSpec) -> None:
     """For an engine that would leave a missing tensor uninitialized. Only names and shapes are read."""
-    architecture = (spec.base.config.get("architectures") or [""])[0]
-    is_stock = architecture.endswith(("ForCausalLM", "ForSequenceClassification")) and hasattr(
-        transformers, architecture
-    )
-    if is_stock and "quantization_config" not in spec.base.config:
+    name = spec.base.architecture
+    is_stock = name.endswith(("ForCausalLM", "ForSequenceClassification")) and hasattr(transformers, name)
+    if is_stock and not spec.base.is_quantized:
         _load_weights(spec, "meta")
 
 

@@ -79,7 +79,7 @@ class LocalSpec:
 
     def _check_head(self) -> None:
         """What can be seen without loading. Loading checks every tensor."""
-        architecture = (self.base.config.get("architectures") or [""])[0]
+        architecture = self.base.architecture
         is_classifier = architecture.endswith("ForSequenceClassification")
         if self.readout != "reward":
             if is_classifier or architecture.endswith("ForMaskedLM"):

@@ -72,7 +72,7 @@ def engine_arguments(spec: LocalSpec, hardware: Hardware, max_tokens: int) -> di
         "enforce_eager": not (hardware.gpus if settings.compile is None else settings.compile),
     }
     arguments = {name: value for name, value in arguments.items() if value is not None} | settings.options
-    if spec.readout == "language" and "quantization_config" not in spec.base.config:
+    if spec.readout == "language" and not spec.base.is_quantized:
         # Half precision would round labels to ties.
         arguments["hf_overrides"] = {"head_dtype": "float32", **arguments.get("hf_overrides", {})}
     return arguments
